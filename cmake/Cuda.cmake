@@ -1,0 +1,52 @@
+# Finds nvcc and the driver API's headers, and compiles .cu files to modules. Nothing links against
+# the toolkit, so CMake's CUDA language, which needs a complete one, is not enabled.
+
+find_program(GPUQ_NVCC nvcc
+    HINTS ENV CUDA_HOME ENV CUDA_PATH
+    PATHS /usr/local/cuda ${PROJECT_SOURCE_DIR}/.toolchain/cuda
+    PATH_SUFFIXES bin)
+if(NOT GPUQ_NVCC)
+    message(FATAL_ERROR "nvcc was not found. Install a CUDA toolkit (12.4 or later), or run "
+                        "scripts/setup, which fetches the compiler into .toolchain/.")
+endif()
+file(REAL_PATH ${GPUQ_NVCC} nvcc_file)
+cmake_path(GET nvcc_file PARENT_PATH nvcc_directory)
+cmake_path(GET nvcc_directory PARENT_PATH GPUQ_CUDA_ROOT)
+find_path(GPUQ_CUDA_INCLUDE cudaTypedefs.h HINTS ${GPUQ_CUDA_ROOT}/include REQUIRED)
+
+add_library(gpuq_cuda_headers INTERFACE)
+target_include_directories(gpuq_cuda_headers SYSTEM INTERFACE ${GPUQ_CUDA_INCLUDE})
+
+# gpuq_add_module(OUTPUT SOURCE [NVCC_FLAG...]): OUTPUT's extension (.ptx, .cubin or .fatbin)
+# chooses the format. A fatbin holds machine code for sm_80 and sm_90, and PTX for the rest.
+function(gpuq_add_module output source)
+    cmake_path(GET output EXTENSION LAST_ONLY extension)
+    cmake_path(GET output PARENT_PATH directory)
+    cmake_path(ABSOLUTE_PATH source)
+    if(extension STREQUAL ".ptx")
+        set(format -ptx -arch=compute_75)
+    elseif(extension STREQUAL ".cubin")
+        set(format -cubin)
+    else()
+        set(format -fatbin -gencode=arch=compute_75,code=compute_75
+                   -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90)
+    endif()
+    file(MAKE_DIRECTORY ${directory})
+    string(MD5 name ${output})
+    set(depfile ${CMAKE_CURRENT_BINARY_DIR}/${name}.d)
+    add_custom_command(OUTPUT ${output}
+        COMMAND ${GPUQ_NVCC} ${format} -I${PROJECT_SOURCE_DIR} -Wno-deprecated-gpu-targets ${ARGN}
+                -MD -MF ${depfile} -o ${output} ${source}
+        DEPENDS ${source}
+        DEPFILE ${depfile}
+        VERBATIM)
+endfunction()
+
+# gpuq_embed(TARGET SYMBOL FILE): links FILE's bytes into TARGET as `const char SYMBOL[]`, followed
+# by a NUL, with their count in `const size_t SYMBOL_size`.
+function(gpuq_embed target symbol file)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
+    configure_file(${PROJECT_SOURCE_DIR}/cmake/embed.c.in ${source} @ONLY)
+    set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS ${file})
+    target_sources(${target} PRIVATE ${source} ${file})
+endfunction()

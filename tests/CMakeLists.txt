@@ -1,0 +1,1 @@
+# Each directory below builds one kind of test.
