@@ -37,6 +37,7 @@ pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv>=1.43)
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson>=1.7.13)
 include(cmake/Cuda.cmake)
 
+add_subdirectory(protocol)
 add_subdirectory(daemon)
 
 if(GPUQ_TESTS)

@@ -1,0 +1,59 @@
+/* The shared memory that the daemon gives a connection: job records go in through one ring, and
+ * results come back through the other. */
+#pragma once
+
+#include "protocol/record.h"
+#include "protocol/ring.h"
+
+#define PROTOCOL_VERSION 1
+#define PROTOCOL_MAX_DEVICES 64
+#define PROTOCOL_MAX_MODULE_BYTES ((size_t)256 << 20)
+
+enum {
+    CHANNEL_JOB = 1,    /* a Record */
+    CHANNEL_RESULT = 2, /* a Result */
+};
+
+typedef enum {
+    CHANNEL_OPEN,
+    /* The daemon has hung up, and nothing will write to the client's memory again. */
+    CHANNEL_CLOSED,
+    /* The daemon is about to die with work on the GPU: results hold once its lifeline closes. */
+    CHANNEL_DYING,
+} ChannelState;
+
+typedef struct {
+    RingShared jobs, results;
+    _Alignas(128) _Atomic uint32_t state;
+    _Atomic uint32_t spinners; /* how many of the client's threads there are spare cores for */
+    _Alignas(4096) char job_data[16 << 20];
+    char result_data[1 << 20];
+} Channel;
+
+typedef enum {
+    STAGE_COMPILE,
+    STAGE_QUEUE,
+    STAGE_PREPARE,
+    STAGE_RUN,
+    STAGE_FINISH,
+    STAGE_COUNT
+} Stage;
+
+#define RESULT_MAX_MESSAGE_BYTES 2048
+#define RESULT_MAX_LOG_BYTES (256 << 10)
+
+/* Followed by the message and then the log, neither ending in a NUL. Later versions may lengthen
+ * the header and append more, so the text is found through `header_bytes`. */
+typedef struct {
+    uint64_t tag;
+    uint64_t job_id;
+    uint16_t header_bytes;
+    uint16_t status;
+    int32_t device; /* an index, or -1 if the job reached no GPU */
+    uint32_t message_bytes;
+    uint32_t log_bytes;
+    uint64_t stage_ns[STAGE_COUNT];
+} Result;
+
+_Static_assert(sizeof(Result) == 72, "the layout is part of the protocol");
+_Static_assert(offsetof(Channel, state) == 1024, "the layout is part of the protocol");

@@ -1,0 +1,206 @@
+/* The job record: one flat, little-endian block with no pointers. It is encoded once, and the same
+ * bytes go from the client to the GPU's executor.
+ *
+ *   Record | uint64_t modules[] | RecordBuffer[] | steps | labels
+ *   step:  RecordStep | Relocation[] | uint32_t argument_sizes[] | name, NUL | argument bytes
+ *
+ * Every step starts on a multiple of 8. Reserved fields are zero. */
+#pragma once
+
+#include "protocol/status.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define RECORD_VERSION 1
+#define RECORD_MAX_BYTES ((size_t)4 << 20)
+#define RECORD_MAX_MODULES 64
+#define RECORD_MAX_BUFFERS 1024
+#define RECORD_MAX_STEPS 32768
+#define RECORD_MAX_ARGUMENTS 8192
+#define RECORD_MAX_ARGUMENT_BYTES 32764
+#define RECORD_MAX_NAME_BYTES 16384
+#define RECORD_MAX_LABEL_BYTES 256
+#define RECORD_MAX_BUFFER_BYTES (UINT64_C(1) << 48)
+#define RECORD_MAX_TIME_MS (UINT64_C(1) << 40)
+#define RECORD_DEFAULT_TIMEOUT_MS 60000
+
+enum {
+    RECORD_INSPECT = 1 << 0, /* run nothing; the log describes the first module, as JSON */
+    RECORD_KNOWN_FLAGS = RECORD_INSPECT,
+};
+
+typedef struct {
+    uint64_t tag; /* the client's own, returned in the result */
+    uint16_t version;
+    uint16_t flags;
+    uint32_t size_bytes;
+    uint64_t timeout_ms;
+    uint64_t queue_limit_ms; /* 0: none */
+    int32_t priority;
+    int32_t device; /* an index, or -1 for any */
+    uint32_t module_count;
+    uint32_t buffer_count;
+    uint32_t step_count;
+    uint32_t reserved[3];
+} Record;
+
+typedef enum {
+    BUFFER_TEMPORARY, /* in, out, inout or scratch, according to its transfers */
+    BUFFER_RESIDENT,
+    BUFFER_VERDICT,
+} BufferKind;
+
+typedef enum {
+    ACCESS_NONE,
+    ACCESS_READ,
+    ACCESS_WRITE,
+    ACCESS_REPLACE, /* write without regard to what was there, which mends a damaged resident */
+} Access;
+
+/* A copy between a client's region and a buffer. It is absent if `size_bytes` is 0. */
+typedef struct {
+    uint64_t region;
+    uint64_t region_offset;
+    uint64_t buffer_offset;
+    uint64_t size_bytes;
+} Transfer;
+
+typedef struct {
+    uint8_t kind;
+    uint8_t access;        /* of a resident */
+    uint16_t status;       /* of a verdict */
+    uint32_t label_offset; /* of a verdict: a string in the record */
+    uint64_t size_bytes;
+    uint64_t resident;
+    Transfer source;      /* before the first step */
+    Transfer destination; /* after the last */
+} RecordBuffer;
+
+typedef enum {
+    STEP_LAUNCH,
+    STEP_COPY,   /* `copy_bytes` to the first relocation's address from the second's */
+    STEP_SYMBOL, /* `copy_bytes` to the module's variable `name` from the relocation's address */
+} StepKind;
+
+enum {
+    STEP_COOPERATIVE = 1 << 0,
+};
+
+typedef struct {
+    uint32_t size_bytes; /* with all that follows, up to the next step */
+    uint16_t kind;
+    uint16_t flags;
+    uint32_t module;     /* an index into the record's modules */
+    uint32_t name_bytes; /* without the NUL; 0 names a module's only kernel */
+    uint32_t grid[3], block[3];
+    uint32_t cluster[3]; /* zeros: none */
+    uint32_t shared_bytes;
+    uint32_t relocation_count;
+    uint32_t argument_count;
+    uint64_t copy_bytes;
+} RecordStep;
+
+typedef enum {
+    RELOCATE_ADDRESS,    /* writes 8 bytes */
+    RELOCATE_TENSOR_MAP, /* replaces a TensorMapSpec with the map that it describes */
+} RelocationKind;
+
+typedef struct {
+    uint32_t at; /* an offset into the step's argument bytes */
+    uint16_t kind;
+    uint16_t buffer;
+    uint64_t buffer_offset;
+} Relocation;
+
+#define TENSOR_MAP_BYTES 128
+#define TENSOR_MAP_MAX_RANK 5
+
+typedef struct {
+    uint64_t dims[TENSOR_MAP_MAX_RANK];
+    uint64_t strides_bytes[TENSOR_MAP_MAX_RANK - 1];
+    uint32_t box[TENSOR_MAP_MAX_RANK];
+    uint32_t element_strides[TENSOR_MAP_MAX_RANK];
+    uint16_t data_type, rank, interleave, swizzle, l2_promotion, oob_fill;
+    uint32_t reserved;
+} TensorMapSpec;
+
+_Static_assert(sizeof(Record) == 64 && sizeof(RecordBuffer) == 88 && sizeof(RecordStep) == 72 &&
+                   sizeof(Relocation) == 16 && sizeof(TensorMapSpec) == TENSOR_MAP_BYTES,
+               "the layout is part of the protocol");
+
+/* Checks all that can be checked without knowing the connection or the GPU. `record` is 8-byte
+ * aligned and private. The accessors below are for records that have passed. */
+bool record_validate(const Record *record, size_t size_bytes, Refusal *refusal);
+/* Whether the record is sound as far as its table of buffers, whatever the rest may be. */
+bool record_has_buffer_table(const Record *record, size_t size_bytes);
+
+static inline bool range_fits(uint64_t offset, uint64_t size_bytes, uint64_t limit_bytes)
+{
+    return offset <= limit_bytes && size_bytes <= limit_bytes - offset;
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t power_of_two)
+{
+    return (value + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+static inline size_t record_tables_bytes(size_t module_count, size_t buffer_count)
+{
+    return sizeof(Record) + module_count * sizeof(uint64_t) + buffer_count * sizeof(RecordBuffer);
+}
+
+static inline uint64_t step_bytes(uint64_t relocation_count, uint64_t argument_count,
+                                  uint64_t name_bytes, uint64_t argument_bytes)
+{
+    return round_up(sizeof(RecordStep) + relocation_count * sizeof(Relocation) +
+                        argument_count * sizeof(uint32_t) + name_bytes + 1 + argument_bytes,
+                    8);
+}
+
+/* Like strchr(), these take a constant record and serve those who are writing one too. */
+
+static inline uint64_t *record_modules(const Record *record)
+{
+    return (uint64_t *)(record + 1);
+}
+
+static inline RecordBuffer *record_buffers(const Record *record)
+{
+    return (RecordBuffer *)(record_modules(record) + record->module_count);
+}
+
+static inline const char *record_label(const Record *record, const RecordBuffer *verdict)
+{
+    return (const char *)record + verdict->label_offset;
+}
+
+static inline RecordStep *record_first_step(const Record *record)
+{
+    return (RecordStep *)(record_buffers(record) + record->buffer_count);
+}
+
+static inline RecordStep *step_next(const RecordStep *step)
+{
+    return (RecordStep *)((char *)step + step->size_bytes);
+}
+
+static inline Relocation *step_relocations(const RecordStep *step)
+{
+    return (Relocation *)(step + 1);
+}
+
+static inline uint32_t *step_argument_sizes(const RecordStep *step)
+{
+    return (uint32_t *)(step_relocations(step) + step->relocation_count);
+}
+
+static inline char *step_name(const RecordStep *step)
+{
+    return (char *)(step_argument_sizes(step) + step->argument_count);
+}
+
+static inline char *step_arguments(const RecordStep *step)
+{
+    return step_name(step) + step->name_bytes + 1;
+}

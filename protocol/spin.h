@@ -1,0 +1,50 @@
+/* The clock, and the means of waiting briefly without a system call. */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_US INT64_C(1000)
+#define NS_PER_MS INT64_C(1000000)
+#define NS_PER_S INT64_C(1000000000)
+#define NEVER_NS INT64_MAX
+
+/* How long each hop watches for more work before it sleeps. It covers a small job's round trip
+ * several times over, so that a caller in a loop never finds a hop asleep. */
+#define SPIN_NS (200 * NS_PER_US)
+
+/* CLOCK_MONOTONIC, which every process on the machine shares. */
+static inline int64_t clock_now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+static inline struct timespec clock_timespec(int64_t ns)
+{
+    return ns > 0 ? (struct timespec){ns / NS_PER_S, ns % NS_PER_S} : (struct timespec){0, 0};
+}
+
+static inline void spin_pause(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* For a mutex that is held for less time than it takes to sleep and be woken. */
+static inline void spin_lock_mutex(pthread_mutex_t *mutex)
+{
+    for (int attempt = 0; attempt < 100; attempt++) {
+        if (pthread_mutex_trylock(mutex) == 0)
+            return;
+        for (int i = 0; i < 4; i++)
+            spin_pause();
+    }
+    pthread_mutex_lock(mutex);
+}
