@@ -1,1 +1,3 @@
 # Each directory below builds one kind of test.
+add_subdirectory(cli)
+add_subdirectory(fuzz)

@@ -1,0 +1,23 @@
+add_library(gpuq_npy STATIC error.c npy.c)
+target_link_libraries(gpuq_npy PUBLIC PkgConfig::GLIB)
+
+# What needs no daemon.
+add_library(gpuq_cli_base STATIC flags.c input.c json.c number.c output.c table.c text.c)
+target_link_libraries(gpuq_cli_base PUBLIC gpuq_npy PkgConfig::CJSON m)
+
+file(GLOB verbs CONFIGURE_DEPENDS verbs/*.c)
+if(TARGET gpuq_static)
+add_executable(gpuq
+    arg.c
+    command.c
+    describe.c
+    job.c
+    main.c
+    memory.c
+    module.c
+    patience.c
+    spec.c
+    tensor_map.c
+    ${verbs})
+target_link_libraries(gpuq PRIVATE gpuq_cli_base gpuq_static)
+endif()

@@ -1,0 +1,358 @@
+#include "arg.h"
+
+#include "number.h"
+#include "tensor_map.h"
+
+#include <string.h>
+
+const char ARG_HELP[] =
+    "Each ARG is one of the kernel's parameters, in order:\n"
+    "  i32:1024  f32:2.5         a scalar: i8 to i64, u8 to u64, f16, bf16, f32 or f64\n"
+    "  bytes:0a0b  null          exact bytes; a null pointer\n"
+    "  in:x.npy                  a buffer, read from a file\n"
+    "  out:y.npy:f32:32x32       a zeroed buffer, written to a file; or out:y.bin:4096\n"
+    "  inout:y.npy:result.npy    read from one file, and written to another or the same\n"
+    "  scratch:4096              a zeroed buffer that is dropped\n"
+    "  @NAME  @NAME+256          the address of a --buffer, plus an offset in bytes\n"
+    "  struct:i32:4,@x,f32:1     a struct of the above, laid out as in C\n"
+    "  tensormap:@x:f16:512x256:64x64[:swizzle=128]\n"
+    "                            a CUtensorMap: buffer, type, shape, box and options\n"
+    "A file whose name does not end in .npy is raw bytes. In a name, \\: is a colon.\n";
+
+/* Splits at each `separator` that no backslash comes before, and drops those backslashes. */
+static char **split(const char *text, char separator)
+{
+    GPtrArray *fields = g_ptr_array_new();
+    GString *field = g_string_new(NULL);
+
+    for (; *text; text++) {
+        if (*text == separator) {
+            g_ptr_array_add(fields, g_string_free(field, false));
+            field = g_string_new(NULL);
+        } else {
+            text += text[0] == '\\' && text[1] == separator;
+            g_string_append_c(field, *text);
+        }
+    }
+    g_ptr_array_add(fields, g_string_free(field, false));
+    g_ptr_array_add(fields, NULL);
+    return (char **)g_ptr_array_free(fields, false);
+}
+
+/* ---- Buffers -------------------------------------------------------------------------------- */
+
+/* SIZE, or TYPE and SHAPE. */
+static bool parse_extent(BufferSpec *buffer, char **fields, GError **error)
+{
+    NpyArray *array = &buffer->array;
+
+    if (!fields[1]) {
+        *array = (NpyArray){.type = npy_type_named("u8"), .rank = 1};
+        if (!parse_size(fields[0], INT64_MAX, &array->shape[0], error))
+            return false;
+    } else if (!(array->type = npy_type_named(fields[0]))) {
+        return fail_usage(error,
+                          "expected a type (i8 to i64, u8 to u64, f16, bf16, f32, f64, c64, c128 "
+                          "or bool), got '%s'",
+                          fields[0]);
+    } else if (!parse_shape(fields[1], array, error)) {
+        return false;
+    }
+    return npy_data_size(array, &buffer->size_bytes) ||
+           fail_usage(error, "its shape is too large for any machine");
+}
+
+static bool open_input(JobSpec *spec, BufferSpec *buffer, const char *name, GError **error)
+{
+    g_autofree char *path = spec_path(spec, name);
+
+    if (!(buffer->input = input_open(path, error)))
+        return false;
+    buffer->array = buffer->input->array;
+    buffer->size_bytes = buffer->input->size_bytes;
+    if (buffer->array.fortran_order)
+        return fail_usage(error,
+                          "%s is in Fortran order, and a kernel would see it transposed; save "
+                          "numpy.ascontiguousarray(a), or a.T if the kernel reads by columns",
+                          path);
+    return true;
+}
+
+static bool add_output(JobSpec *spec, BufferSpec *buffer, const char *name, GError **error)
+{
+    g_autofree char *path = spec_path(spec, name);
+
+    buffer->output_is_npy = path_is_npy(path);
+    buffer->output = outputs_add(spec->outputs, path, error);
+    return buffer->output != NULL;
+}
+
+static bool parse_in(JobSpec *spec, BufferSpec *buffer, char **fields, GError **error)
+{
+    return open_input(spec, buffer, fields[0], error);
+}
+
+static bool parse_out(JobSpec *spec, BufferSpec *buffer, char **fields, GError **error)
+{
+    if (path_is_npy(fields[0]) && !fields[2])
+        return fail_usage(error, "a .npy file needs a type and a shape, as in out:y.npy:f32:32x32");
+    return parse_extent(buffer, fields + 1, error) && add_output(spec, buffer, fields[0], error);
+}
+
+static bool parse_inout(JobSpec *spec, BufferSpec *buffer, char **fields, GError **error)
+{
+    return open_input(spec, buffer, fields[0], error) && add_output(spec, buffer, fields[1], error);
+}
+
+static bool parse_scratch(JobSpec *spec G_GNUC_UNUSED, BufferSpec *buffer, char **fields,
+                          GError **error)
+{
+    return parse_extent(buffer, fields, error);
+}
+
+typedef struct {
+    const char *name;
+    BufferKind kind;
+    unsigned min_fields, max_fields; /* after the name */
+    bool (*parse)(JobSpec *spec, BufferSpec *buffer, char **fields, GError **error);
+    const char *usage;
+} BufferForm;
+
+static const BufferForm *find_buffer_form(const char *name)
+{
+    static const BufferForm FORMS[] = {
+        {"in", BUFFER_IN, 1, 1, parse_in, "in:FILE"},
+        {"out", BUFFER_OUT, 2, 3, parse_out, "out:FILE:TYPE:SHAPE or out:FILE:SIZE"},
+        {"inout", BUFFER_INOUT, 2, 2, parse_inout, "inout:SOURCE:DESTINATION"},
+        {"scratch", BUFFER_SCRATCH, 1, 2, parse_scratch, "scratch:SIZE or scratch:TYPE:SHAPE"},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(FORMS); i++)
+        if (g_str_equal(FORMS[i].name, name))
+            return &FORMS[i];
+    return NULL;
+}
+
+static BufferSpec *parse_buffer(JobSpec *spec, const char *name, const char *text, GError **error)
+{
+    g_auto(GStrv) fields = split(text, ':');
+    const BufferForm *form = find_buffer_form(fields[0]);
+    unsigned count = g_strv_length(fields) - 1;
+
+    if (!form) {
+        fail_usage(error, "expected a buffer (in:, out:, inout: or scratch:), got '%s'", text);
+        return NULL;
+    }
+    if (count < form->min_fields || count > form->max_fields ||
+        g_strv_contains((const char *const *)fields, "")) {
+        fail_usage(error, "expected %s%s", form->usage,
+                   count > form->max_fields ? "; write a colon in a file's name as \\:" : "");
+        return NULL;
+    }
+
+    BufferSpec *buffer = spec_add_buffer(spec, name, form->kind);
+    return form->parse(spec, buffer, fields + 1, error) ? buffer : NULL;
+}
+
+bool arg_declare_buffer(JobSpec *spec, const char *name, const char *text, GError **error)
+{
+    if (!name[0] || name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_")])
+        return fail_usage(error, "a buffer's name is letters, digits and '_', not '%s'", name);
+    if (spec_find_buffer(spec, name))
+        return fail_usage(error, "two buffers are named '%s'", name);
+    return parse_buffer(spec, name, text, error) || fail_within(error, "buffer %s", name);
+}
+
+bool arg_parse_address(JobSpec *spec, const char *text, Address *address, GError **error)
+{
+    *address = (Address){0};
+    if (text[0] != '@')
+        return (address->buffer = parse_buffer(spec, NULL, text, error)) != NULL;
+
+    const char *plus = strchrnul(text, '+');
+    g_autofree char *name = g_strndup(text + 1, plus - text - 1);
+    uint64_t offset = 0;
+
+    address->buffer = spec_find_buffer(spec, name);
+    if (!address->buffer || !address->buffer->named_by_user)
+        return fail_usage(error, "no buffer is named '%s'", name);
+    if (*plus && !parse_size(plus + 1, address->buffer->size_bytes, &offset, error))
+        return fail_within(error, "the offset into %s", name);
+    address->offset = offset;
+    return true;
+}
+
+void arg_format_address(GString *text, const Address *address)
+{
+    g_string_append_printf(text, "@%s", address->buffer->name);
+    if (address->offset)
+        g_string_append_printf(text, "+%zu", address->offset);
+}
+
+/* ---- Values --------------------------------------------------------------------------------- */
+
+static void append_zeros(GByteArray *bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        g_byte_array_append(bytes, (const uint8_t[]){0}, 1);
+}
+
+static void pad(GByteArray *bytes, size_t alignment)
+{
+    append_zeros(bytes, -(size_t)bytes->len & (alignment - 1));
+}
+
+static void make_pointer(ArgSpec *arg, ArgKind kind)
+{
+    arg->kind = kind;
+    arg->alignment = sizeof(uint64_t);
+    append_zeros(arg->bytes, sizeof(uint64_t));
+}
+
+static bool parse_hex(ArgSpec *arg, const char *digits, GError **error)
+{
+    size_t length = strlen(digits);
+
+    if (length == 0 || length % 2 || strspn(digits, G_CSET_DIGITS "abcdefABCDEF") != length)
+        return fail_usage(error, "expected pairs of hexadecimal digits, as in bytes:0a0b");
+    for (size_t i = 0; i < length; i += 2) {
+        uint8_t byte = g_ascii_xdigit_value(digits[i]) * 16 + g_ascii_xdigit_value(digits[i + 1]);
+
+        g_byte_array_append(arg->bytes, &byte, 1);
+    }
+    return true;
+}
+
+static bool parse_number(ArgSpec *arg, const NpyType *type, const char *text, GError **error)
+{
+    uint8_t bytes[8];
+
+    if (!parse_scalar(type, text, bytes, error))
+        return false;
+    arg->alignment = type->size_bytes;
+    g_byte_array_append(arg->bytes, bytes, type->size_bytes);
+    return true;
+}
+
+/* Any form that can be a field of a struct. */
+static bool parse_simple(JobSpec *spec, ArgSpec *arg, const char *text, GError **error)
+{
+    const char *colon = strchr(text, ':');
+    g_autofree char *form = g_strndup(text, colon ? colon - text : 0);
+    const NpyType *type = npy_type_named(form);
+
+    if (text[0] == '@' || find_buffer_form(form)) {
+        if (!arg_parse_address(spec, text, &arg->address, error))
+            return false;
+        make_pointer(arg, ARG_ADDRESS);
+        arg_format_address(arg->text, &arg->address);
+        return true;
+    }
+    g_string_assign(arg->text, text);
+    if (g_str_equal(text, "null")) {
+        make_pointer(arg, ARG_NULL);
+        return true;
+    }
+    if (colon && g_str_equal(form, "bytes"))
+        return parse_hex(arg, colon + 1, error);
+    if (colon && type_is_scalar(type))
+        return parse_number(arg, type, colon + 1, error);
+    return fail_usage(error, "expected a form such as i32:1024, f32:2.5 or in:x.npy; "
+                             "`gpuq run --help` lists them");
+}
+
+static bool parse_struct(JobSpec *spec, ArgSpec *arg, const char *text, GError **error)
+{
+    g_auto(GStrv) fields = split(text, ',');
+
+    g_string_assign(arg->text, "struct:");
+    for (unsigned i = 0; fields[i]; i++) {
+        g_autoptr(ArgSpec) field = arg_new();
+
+        if (!parse_simple(spec, field, fields[i], error))
+            return fail_within(error, "field %u", i);
+        pad(arg->bytes, field->alignment);
+        if (field->kind == ARG_ADDRESS)
+            g_array_append_vals(arg->patches, &(Patch){arg->bytes->len, field->address}, 1);
+        g_byte_array_append(arg->bytes, field->bytes->data, field->bytes->len);
+        arg->alignment = MAX(arg->alignment, field->alignment);
+        g_string_append_printf(arg->text, "%s%s", i ? "," : "", field->text->str);
+    }
+    pad(arg->bytes, arg->alignment);
+    return true;
+}
+
+static bool parse_map(JobSpec *spec, ArgSpec *arg, const char *text, GError **error)
+{
+    g_auto(GStrv) fields = split(text, ':');
+
+    if (text[0] != '@' || g_strv_length(fields) < 4)
+        return fail_usage(error, "expected tensormap:@NAME:TYPE:SHAPE:BOX[:OPTION=VALUE]...");
+    arg->kind = ARG_TENSOR_MAP;
+    g_string_printf(arg->text, "tensormap:%s", text);
+    return arg_parse_address(spec, fields[0], &arg->address, error) &&
+           tensor_map_parse(&arg->map, fields + 1, error);
+}
+
+ArgSpec *arg_parse(JobSpec *spec, const char *text, GError **error)
+{
+    g_autoptr(ArgSpec) arg = arg_new();
+    bool ok;
+
+    if (g_str_has_prefix(text, "struct:"))
+        ok = parse_struct(spec, arg, text + strlen("struct:"), error);
+    else if (g_str_has_prefix(text, "tensormap:"))
+        ok = parse_map(spec, arg, text + strlen("tensormap:"), error);
+    else
+        ok = parse_simple(spec, arg, text, error);
+    return ok ? g_steal_pointer(&arg) : NULL;
+}
+
+/* ---- Steps ---------------------------------------------------------------------------------- */
+
+bool arg_add_launch(JobSpec *spec, ModuleFile *module, const char *name, const LaunchShape *shape,
+                    char *const *args, size_t arg_count, GError **error)
+{
+    StepSpec *step = spec_add_step(spec, STEP_LAUNCH);
+
+    step->module = module;
+    step->name = g_strdup(name);
+    step->shape = *shape;
+    for (size_t i = 0; i < arg_count; i++) {
+        ArgSpec *arg = arg_parse(spec, args[i], error);
+
+        if (!arg)
+            return fail_within(error, "argument %zu (%.80s)", i, args[i]);
+        g_ptr_array_add(step->args, arg);
+    }
+    return true;
+}
+
+bool arg_add_symbol(JobSpec *spec, ModuleFile *module, const char *name, const char *value,
+                    GError **error)
+{
+    g_autoptr(ArgSpec) arg = arg_parse(spec, value, error);
+
+    if (!arg)
+        return fail_within(error, "symbol %s", name);
+    if (arg->kind == ARG_TENSOR_MAP || arg->patches->len || arg->address.offset)
+        return fail_usage(error,
+                          "symbol %s: expected a scalar, bytes, a struct without addresses, or a "
+                          "whole buffer",
+                          name);
+
+    BufferSpec *buffer = arg->address.buffer;
+    if (!buffer) {
+        buffer = spec_add_buffer(spec, NULL, BUFFER_IN);
+        buffer->literal = g_bytes_new(arg->bytes->data, arg->bytes->len);
+        buffer->size_bytes = arg->bytes->len;
+        buffer->array =
+            (NpyArray){.type = npy_type_named("u8"), .rank = 1, .shape = {arg->bytes->len}};
+    }
+
+    StepSpec *step = spec_add_step(spec, STEP_SYMBOL);
+    step->module = module;
+    step->name = g_strdup(name);
+    step->from.buffer = buffer;
+    return true;
+}

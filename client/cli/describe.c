@@ -1,0 +1,78 @@
+#include "describe.h"
+
+#include "arg.h"
+
+#include <string.h>
+
+typedef struct {
+    const char *kernel;
+    LaunchShape shape;
+    GPtrArray *buffers, *symbols; /* of NAME=ARG */
+} LaunchFlags;
+
+static char *split_name(const char *flag, const char *text, const char **value, GError **error)
+{
+    const char *equals = strchr(text, '=');
+
+    if (!equals || equals == text) {
+        fail_usage(error, "%s: expected NAME=ARG, got '%s'", flag, text);
+        return NULL;
+    }
+    *value = equals + 1;
+    return g_strndup(text, equals - text);
+}
+
+static bool describe_launch(const Command *command, const LaunchFlags *launch, JobSpec *spec,
+                            GError **error)
+{
+    char **operands = (char **)command->operands->pdata;
+    const char *value = NULL;
+
+    if (!launch->shape.grid[0] || !launch->shape.block[0])
+        return fail_usage(error, "%s X[,Y[,Z]] is required",
+                          launch->shape.grid[0] ? "--block" : "--grid");
+
+    ModuleFile *module = spec_module(spec, operands[0], error);
+    if (!module)
+        return false;
+    for (unsigned i = 0; i < launch->buffers->len; i++) {
+        g_autofree char *name = split_name("--buffer", launch->buffers->pdata[i], &value, error);
+
+        if (!name || !arg_declare_buffer(spec, name, value, error))
+            return false;
+    }
+    for (unsigned i = 0; i < launch->symbols->len; i++) {
+        g_autofree char *name = split_name("--symbol", launch->symbols->pdata[i], &value, error);
+
+        if (!name || !arg_add_symbol(spec, module, name, value, error))
+            return false;
+    }
+    return arg_add_launch(spec, module, launch->kernel, &launch->shape, operands + 1,
+                          command->operands->len - 1, error);
+}
+
+bool describe_job(Command *command, JobSpec *spec, GError **error)
+{
+    g_autoptr(GPtrArray) buffers = g_ptr_array_new();
+    g_autoptr(GPtrArray) symbols = g_ptr_array_new();
+    LaunchFlags launch = {.buffers = buffers, .symbols = symbols};
+    LaunchShape *shape = &launch.shape;
+    const Flag flags[] = {
+        {"kernel", 0, "NAME", flag_text, &launch.kernel, "which kernel, if there are several"},
+        {"grid", 0, "X[,Y[,Z]]", flag_dimensions, shape->grid, "blocks in the grid"},
+        {"block", 0, "X[,Y[,Z]]", flag_dimensions, shape->block, "threads in a block"},
+        {"shared", 0, "BYTES", flag_size_u32, &shape->shared_bytes, "dynamic shared memory"},
+        {"cluster", 0, "X[,Y[,Z]]", flag_dimensions, shape->cluster, "blocks in a cluster"},
+        {"cooperative", 0, NULL, flag_switch, &shape->cooperative,
+         "let the whole grid synchronise"},
+        {"buffer", 0, "NAME=ARG", flag_list, buffers, "a buffer that ARGs refer to as @NAME"},
+        {"symbol", 0, "NAME=ARG", flag_list, symbols, "set a __constant__ or __device__ variable"},
+        {0},
+    };
+
+    command_add_flags(command, flags);
+    job_add_flags(command, &spec->options);
+    if (!command_parse(command, 1, G_MAXUINT, error))
+        return false;
+    return describe_launch(command, &launch, spec, error);
+}

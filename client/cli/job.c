@@ -1,0 +1,123 @@
+#include "job.h"
+
+#include "patience.h"
+#include "text.h"
+
+/* How long a signal may go unnoticed. The job's end is noticed at once. */
+enum {
+    INTERRUPT_CHECK_MS = 50
+};
+
+static bool flag_priority(const char *text, void *target, GError **error)
+{
+    JobOptions *options = target;
+
+    options->has_priority = true;
+    return flag_i32(text, &options->priority, error);
+}
+
+void job_add_flags(Command *command, JobOptions *options)
+{
+    const Flag flags[] = {
+        {"timeout", 0, "TIME", flag_duration, &options->timeout_ms,
+         "limit its time on the GPU (default: 60s)"},
+        {"queue-limit", 0, "TIME", flag_duration, &command->queue_limit_ms,
+         "limit its wait for a GPU (default: none)"},
+        {"priority", 0, "N", flag_priority, options, "higher goes first among your jobs"},
+        {"device", 0, "N|UUID", flag_text, &options->device, "run on this GPU only"},
+        {"private", 0, NULL, flag_switch, &command->private_domain,
+         "share no GPU address space with other jobs"},
+        {0},
+    };
+
+    command_add_flags(command, flags);
+}
+
+gpuq_job *job_new(Command *command, const JobOptions *options)
+{
+    gpuq_job *job = gpuq_job_new(command->client);
+
+    if (options->timeout_ms)
+        gpuq_job_timeout(job, options->timeout_ms);
+    gpuq_job_priority(job, options->priority);
+    gpuq_job_pin(job, options->device);
+    return job;
+}
+
+static bool attempt(gpuq_job *job, GError **error)
+{
+    bool cancelled = false;
+
+    if (!check_status(gpuq_submit(job, NULL, NULL), error))
+        return false;
+    while (gpuq_wait(job, INTERRUPT_CHECK_MS) == GPUQ_PENDING) {
+        if (interrupt_seen() && !cancelled)
+            gpuq_cancel(job);
+        cancelled = cancelled || interrupt_seen();
+    }
+    if (gpuq_job_status(job) != GPUQ_BUSY)
+        return true;
+    g_set_error_literal(error, STATUS_ERROR, GPUQ_BUSY, gpuq_job_message(job));
+    return false;
+}
+
+bool job_run(Command *command, gpuq_job *job, GError **error)
+{
+    Patience patience = patience_start(command->queue_limit_ms);
+    bool ended;
+
+    interrupt_catch(true);
+    do {
+        gpuq_job_queue_limit(job, patience_left_ms(&patience));
+        ended = attempt(job, error);
+    } while (!ended && patience_retry(&patience, error));
+    interrupt_catch(false);
+    return ended;
+}
+
+static const char *const STAGE_NAMES[] = {
+    [GPUQ_STAGE_COMPILE] = "compile", [GPUQ_STAGE_QUEUE] = "queue",
+    [GPUQ_STAGE_PREPARE] = "prepare", [GPUQ_STAGE_RUN] = "run",
+    [GPUQ_STAGE_FINISH] = "finish",
+};
+
+cJSON *job_outcome(const Command *command, const gpuq_job *job)
+{
+    cJSON *outcome = outcome_new(gpuq_job_status(job), gpuq_job_message(job), gpuq_job_device(job));
+
+    member_add_integer(outcome, "job", gpuq_job_id(job));
+    cJSON_AddBoolToObject(outcome, "simulated", gpuq_is_simulated(command->client));
+    cJSON_AddStringToObject(outcome, "log", gpuq_job_log(job));
+
+    cJSON *times = cJSON_AddObjectToObject(outcome, "time_ns");
+    for (gpuq_stage stage = 0; stage < G_N_ELEMENTS(STAGE_NAMES); stage++)
+        member_add_integer(times, STAGE_NAMES[stage], gpuq_job_time_ns(job, stage));
+    return outcome;
+}
+
+static void print_success(const Command *command, const gpuq_job *job)
+{
+    print_block(stdout, gpuq_job_log(job));
+    fflush(stdout);
+    print_block(stderr, gpuq_job_message(job));
+    print_line(stderr, "ok: %s on %s%s",
+               format_duration(gpuq_job_time_ns(job, GPUQ_STAGE_RUN) / 1e6).text,
+               gpuq_job_device(job), gpuq_is_simulated(command->client) ? " (simulated)" : "");
+}
+
+void job_report(Command *command, const gpuq_job *job)
+{
+    gpuq_status status = gpuq_job_status(job);
+
+    command_note_status(command, status);
+    if (command->json) {
+        g_autoptr(cJSON) outcome = job_outcome(command, job);
+
+        print_json(outcome);
+    } else if (status == GPUQ_OK) {
+        print_success(command, job);
+    } else {
+        print_line(stderr, "gpuq: %s: %s", gpuq_status_name(status), gpuq_job_message(job));
+        print_block(stderr, gpuq_job_log(job));
+    }
+}

@@ -1,0 +1,15 @@
+/* Host memory for a job's buffer: shared with the daemon when it is large enough to gain by it. */
+#pragma once
+
+#include <glib.h>
+#include <gpuq.h>
+
+typedef struct {
+    void *data; /* never NULL after memory_init(), even for no bytes */
+    bool shared;
+} Memory;
+
+bool memory_init(Memory *memory, gpuq_client *client, size_t size_bytes, GError **error);
+void memory_clear(Memory *memory);
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Memory, memory_clear)

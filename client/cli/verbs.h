@@ -1,0 +1,12 @@
+/* Every verb. Each is defined in verbs/NAME.c, and listed in main.c. */
+#pragma once
+
+#include "command.h"
+
+extern const Verb verb_cancel;
+extern const Verb verb_drain;
+extern const Verb verb_inspect;
+extern const Verb verb_list;
+extern const Verb verb_resume;
+extern const Verb verb_run;
+extern const Verb verb_status;

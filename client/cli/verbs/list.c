@@ -1,0 +1,57 @@
+/* gpuq list */
+#include "client/cli/table.h"
+#include "client/cli/text.h"
+#include "client/cli/verbs.h"
+
+/* A GPU that this connection knows is shown by its index, which is shorter than its UUID. */
+static void add_device(Table *table, const gpuq_client *client, const cJSON *job)
+{
+    const char *uuid = member_text(job, "device");
+
+    for (size_t i = 0; i < gpuq_device_count(client); i++) {
+        if (g_str_equal(uuid, gpuq_device_uuid(client, i))) {
+            table_cell(table, "%zu", i);
+            return;
+        }
+    }
+    table_cell(table, "%s", uuid[0] ? uuid : "-");
+}
+
+static void print_jobs(const gpuq_client *client, const cJSON *list)
+{
+    g_autoptr(Table) table = table_new(
+        (const char *[]){">JOB", "USER", "STATE", ">PRIORITY", ">AGE", ">GPU", "KERNEL", NULL});
+    const cJSON *job;
+
+    cJSON_ArrayForEach(job, member(list, "jobs")) {
+        table_cell(table, "%.0f", member_number(job, "job"));
+        table_cell(table, "%s", format_user(member_number(job, "uid")).text);
+        table_cell(table, "%s", member_text(job, "state"));
+        table_cell(table, "%.0f", member_number(job, "priority"));
+        table_cell(table, "%s", format_duration(member_number(job, "age_ms")).text);
+        add_device(table, client, job);
+        table_cell(table, "%s", member_text(job, "kernel")[0] ? member_text(job, "kernel") : "-");
+    }
+    table_print(table, stdout);
+    if (member_number(list, "omitted") > 0)
+        print_line(stdout, "and %.0f more", member_number(list, "omitted"));
+}
+
+static bool run(Command *command, GError **error)
+{
+    if (!command_parse(command, 0, 0, error))
+        return false;
+
+    g_autoptr(cJSON) list = command_ask(command, "{\"op\":\"list\"}", error);
+    if (list && !command->json)
+        print_jobs(command->client, list);
+    return list != NULL;
+}
+
+const Verb verb_list = {
+    .name = "list",
+    .summary = "List the jobs that have not ended",
+    .usage = "[--json]",
+    .details = "An admin sees everyone's jobs; others see their own.\n",
+    .run = run,
+};
