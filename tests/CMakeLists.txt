@@ -1,3 +1,4 @@
 # Each directory below builds one kind of test.
 add_subdirectory(cli)
 add_subdirectory(fuzz)
+add_subdirectory(sim)

@@ -1,0 +1,156 @@
+/* Kernels that run, and kernels that fault. */
+#include "tests/sim/fixture.h"
+
+#include <time.h>
+
+static void test_saxpy_of_a_million_is_right(void)
+{
+    int count = 1000003;
+    float a = 2;
+    size_t size = count * sizeof(float);
+    g_autofree float *values = g_malloc(size);
+
+    gpu_start(&sim);
+    for (int i = 0; i < count; i++)
+        values[i] = i;
+
+    CUdeviceptr x = gpu_upload(&sim, values, size), y = gpu_upload(&sim, values, size);
+
+    assert_ok(launch(basic("saxpy"), 4096, 256, NULL, (void *[]){&count, &a, &x, &y}));
+    gpu_download(&sim, values, y, size);
+    for (int i = 0; i < count; i++)
+        g_assert_cmpfloat(values[i], ==, 3 * i);
+}
+
+static void test_printf_appears_at_synchronisation(void)
+{
+    gpu_start(&sim);
+    assert_ok(launch(basic("greet"), 1, 2, NULL, NULL));
+    while (sim.cu.StreamQuery(NULL) == CUDA_ERROR_NOT_READY)
+        g_thread_yield();
+    g_print("before\n");
+    assert_ok(sim.cu.CtxSynchronize());
+}
+
+static int64_t cpu_time_ns(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static void test_a_napping_kernel_sleeps(void)
+{
+    int64_t duration_ns = 300 * 1000 * 1000;
+
+    gpu_start(&sim);
+
+    CUfunction nap = basic("nap");
+    int64_t start_us = g_get_monotonic_time(), start_cpu_ns = cpu_time_ns();
+
+    assert_ok(launch(nap, 2, 32, NULL, (void *[]){&duration_ns}));
+    assert_ok(sim.cu.CtxSynchronize());
+    g_assert_cmpint(g_get_monotonic_time() - start_us, >=, duration_ns / 1000);
+    g_assert_cmpint(cpu_time_ns() - start_cpu_ns, <, duration_ns / 2);
+}
+
+static CUdeviceptr start_with_buffer(void)
+{
+    gpu_start(&sim);
+    return gpu_upload(&sim, (int[100]){0}, sizeof(int[100]));
+}
+
+static void test_a_write_past_a_buffer_poisons_the_process(void)
+{
+    CUdeviceptr buffer = start_with_buffer();
+    CUstream stream = gpu_stream(&sim);
+    _Atomic int *flag = hold_stream(stream);
+    int64_t index = 95;
+    int one = 1;
+
+    assert_ok(launch(basic("store"), 1, 8, stream, (void *[]){&buffer, &index}));
+    assert_ok(launch(basic("add"), 1, 1, stream, (void *[]){&flag, &one}));
+    *flag = 1;
+    assert_cu(sim.cu.StreamSynchronize(stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+    g_assert_cmpint(*flag, ==, 1);
+    assert_cu(sim.cu.MemAlloc(&buffer, 1), CUDA_ERROR_ILLEGAL_ADDRESS);
+    assert_ok(sim.cu.CtxDestroy(sim.context));
+    assert_cu(sim.cu.CtxCreate(&sim.context, 0, 1), CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+static void test_a_fault_stops_other_streams(void)
+{
+    gpu_start(&sim);
+    hold_stream(gpu_stream(&sim));
+    assert_ok(launch(basic("trap"), 1, 1, gpu_stream(&sim), NULL));
+    assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
+}
+
+static void test_misaligned_access_faults(void)
+{
+    CUdeviceptr buffer = start_with_buffer() + 2;
+    int64_t index = 0;
+
+    assert_ok(launch(basic("store"), 1, 1, NULL, (void *[]){&buffer, &index}));
+    assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_MISALIGNED_ADDRESS);
+}
+
+static void test_shared_memory_is_bounded(void)
+{
+    CUdeviceptr buffer = start_with_buffer();
+
+    for (int index = 15; index <= 16; index++) {
+        assert_ok(sim.cu.LaunchKernel(basic("store_shared"), 1, 1, 1, 1, 1, 1, 64, NULL,
+                                      (void *[]){&buffer, &index}, NULL));
+        assert_cu(sim.cu.CtxSynchronize(), index == 15 ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS);
+    }
+}
+
+static void test_assert_reports_like_the_driver(void)
+{
+    int limit = 3;
+
+    gpu_start(&sim);
+    assert_ok(launch(basic("check"), 1, 4, NULL, (void *[]){&limit}));
+    assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_ASSERT);
+}
+
+static void test_recursion_works_until_the_stack_overflows(void)
+{
+    CUdeviceptr buffer = start_with_buffer();
+    int depth = 20, sum;
+
+    assert_ok(launch(basic("recurse"), 1, 40, NULL, (void *[]){&buffer, &depth}));
+    gpu_download(&sim, &sum, buffer, sizeof sum);
+    g_assert_cmpint(sum, ==, 210);
+    depth = 100000;
+    assert_ok(launch(basic("recurse"), 1, 40, NULL, (void *[]){&buffer, &depth}));
+    assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    add_test("/kernels/saxpy", test_saxpy_of_a_million_is_right);
+    add_test("/kernels/nap", test_a_napping_kernel_sleeps);
+    add_test_printing("/kernels/printf", test_printf_appears_at_synchronisation,
+                      "*before\nthread 0 of 002: 2.50 10000000000 z%\n"
+                      "thread -1 of 002: 2.50 10000000000 z%\n*",
+                      NULL);
+    add_test_printing(
+        "/kernels/overrun", test_a_write_past_a_buffer_poisons_the_process, NULL,
+        "*kernel store, block (0,0,0), thread (5,0,0), PTX line *: illegal write of 4 "
+        "bytes at 0x*, 0 bytes past the end of a device buffer of 400 bytes*");
+    add_test_printing("/kernels/trap", test_a_fault_stops_other_streams, NULL, "*: trap\n");
+    add_test_printing("/kernels/misaligned", test_misaligned_access_faults, NULL,
+                      "*misaligned write*2 bytes into a device buffer*");
+    add_test_printing("/kernels/shared", test_shared_memory_is_bounded, NULL,
+                      "*at offset 80 of the block's 80 bytes of shared memory\n");
+    add_test_printing("/kernels/assert", test_assert_reports_like_the_driver, NULL,
+                      "*basic.cu:*: void check(int): block: [0,0,0], thread: [3,0,0] Assertion "
+                      "`threadIdx.x < limit` failed.\n");
+    add_test_printing("/kernels/recursion", test_recursion_works_until_the_stack_overflows, NULL,
+                      "*stack overflow*");
+    return g_test_run();
+}
