@@ -2,12 +2,22 @@
 set(data ${PROJECT_BINARY_DIR}/share/sim)
 
 gpuq_add_module(${data}/basic.ptx kernels/basic.cu)
-add_custom_target(sim_modules DEPENDS ${data}/basic.ptx)
+gpuq_add_module(${data}/basic.cubin kernels/basic.cu -arch=sm_90)
+gpuq_add_module(${data}/default.fatbin kernels/basic.cu)
+gpuq_add_module(${data}/none.fatbin kernels/basic.cu --no-compress)
+# Compilers from 12.8 on have a choice of compression, and older ones use LZ4.
+execute_process(COMMAND ${GPUQ_NVCC} --help OUTPUT_VARIABLE nvcc_help)
+if(nvcc_help MATCHES "--compress-mode")
+    set(lz4 --compress-mode=speed)
+endif()
+gpuq_add_module(${data}/speed.fatbin kernels/basic.cu ${lz4})
+add_custom_target(sim_modules DEPENDS ${data}/basic.ptx ${data}/basic.cubin
+    ${data}/default.fatbin ${data}/none.fatbin ${data}/speed.fatbin)
 
 add_library(sim_support STATIC fixture.c gpu.c)
 target_link_libraries(sim_support PUBLIC PkgConfig::GLIB gpuq_cuda_headers ${CMAKE_DL_LIBS})
 
-foreach(name kernels)
+foreach(name conformance injection kernels memory modules streams)
     add_executable(test_sim_${name} test_${name}.c)
     target_link_libraries(test_sim_${name} PRIVATE sim_support)
     add_dependencies(test_sim_${name} gpuq_sim sim_modules)

@@ -4,8 +4,6 @@
 
 #include "tests/sim/gpu.h"
 
-#define MIB ((size_t)1 << 20)
-
 /* The simulator, loaded but not initialised, with two GPUs of 64 and 32 MiB unless the test sets
  * GPUQ_SIM_DEVICES. */
 extern Gpu sim;

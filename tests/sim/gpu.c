@@ -46,6 +46,15 @@ bool gpu_load(Gpu *gpu, const char *library)
     return true;
 }
 
+bool gpu_find_real(Gpu *gpu)
+{
+    int major = 0;
+
+    if (gpu_load(gpu, REAL_DRIVER) && gpu->cu.Init(0) == CUDA_SUCCESS)
+        gpu->cu.DeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0);
+    return major == 9;
+}
+
 void gpu_start(Gpu *gpu)
 {
     assert_ok(gpu->cu.Init(0));

@@ -3,6 +3,9 @@
 
 #include "daemon/executor/driver.h"
 
+#define MIB ((size_t)1 << 20)
+#define REAL_DRIVER "libcuda.so.1"
+
 #define assert_cu(call, expected) g_assert_cmpint(call, ==, expected)
 #define assert_ok(call) assert_cu(call, CUDA_SUCCESS)
 
@@ -19,6 +22,8 @@ char *read_module(const char *name);
 
 /* Fills the table and calls nothing. NULL names the simulator. False if the library is missing. */
 bool gpu_load(Gpu *gpu, const char *library);
+/* Loads and initialises the real driver. True if its first GPU is of the simulator's kind. */
+bool gpu_find_real(Gpu *gpu);
 /* Initialises the driver and makes a context on the first device. */
 void gpu_start(Gpu *gpu);
 

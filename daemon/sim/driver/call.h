@@ -55,6 +55,7 @@ typedef struct {
 struct Context {
     Object object;
     int device; /* An index into GPUQ_SIM_DEVICES. */
+    Heap *heap;
     GList *streams;
     Stream *default_stream;
     GString *output; /* Of printf, until the next synchronising call. */
@@ -98,7 +99,7 @@ void *object_find(Kind kind, const void *handle);
 void *object_find_here(Call *call, Kind kind, const void *handle);
 /* The caller frees the list. */
 GList *object_list(Kind kind);
-void object_free(void *object);
+void object_free(void *data);
 /* Frees the object if there is one, and otherwise returns `missing`. */
 CUresult object_destroy(Kind kind, const void *handle, CUresult missing);
 

@@ -56,6 +56,7 @@ static void context_clear(void *object)
     }
     stream_close(g_steal_pointer(&context->default_stream));
     context_wait_for_streams(context);
+    heap_free(context->heap);
     g_string_free(context->output, true);
     ledger_refund(context->device, CONTEXT_BYTES);
     if (leaks->len > 0 && !driver_poison && faults_are_strict(context->device)) {
@@ -81,6 +82,7 @@ CUresult cuCtxCreate_v2(CUcontext *handle, unsigned flags, CUdevice ordinal)
     Context *context = object_new(&call, KIND_CONTEXT, NULL, sizeof *context, context_clear);
 
     context->device = device;
+    context->heap = heap_new();
     context->output = g_string_new(NULL);
     context->default_stream = stream_new(context, true);
     call_set_context(context);

@@ -36,12 +36,12 @@ static CUresult settle_cluster(const Kernel *kernel, Launch *launch)
     launch->explicit_cluster = cluster[0] || cluster[1] || cluster[2];
     if (!launch->explicit_cluster)
         cluster[0] = cluster[1] = cluster[2] = 1;
-    if (!is_within(cluster, limit, limit, limit) || volume(cluster) > limit ||
+    if (MAX(MAX(cluster[0], cluster[1]), cluster[2]) > limit || volume(cluster) > limit ||
         differs(cluster, function->required_cluster) ||
         (function->needs_cluster && !launch->explicit_cluster))
         return CUDA_ERROR_INVALID_CLUSTER_SIZE;
     for (int axis = 0; axis < 3; axis++)
-        if (launch->grid[axis] % cluster[axis] != 0)
+        if (cluster[axis] == 0 || launch->grid[axis] % cluster[axis] != 0)
             return CUDA_ERROR_INVALID_CLUSTER_SIZE;
     return CUDA_SUCCESS;
 }
@@ -107,6 +107,7 @@ Prepared *launch_prepare(Call *call, CUfunction function, Launch launch, void **
     launch.program = kernel->program;
     launch.kernel = kernel->function;
     launch.device = call->context->device;
+    launch.heap = call->context->heap;
     if ((call->error = check_shape(kernel, &launch)))
         return NULL;
 

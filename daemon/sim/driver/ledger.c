@@ -20,6 +20,7 @@ enum {
     MEMORY_START = 2 << 20,
     JUNK_BYTES = 2 << 20,
 };
+#define STATE_MAGIC UINT64_C(0x314d495351555047)
 #define ACCOUNT_OPEN UINT32_C(0x4d495347)
 
 typedef struct {
@@ -30,7 +31,8 @@ typedef struct {
 } Account;
 
 typedef struct {
-    uint64_t account_count; /* A lock on this byte guards the table. */
+    uint64_t magic; /* A lock on its first byte guards the table. */
+    uint64_t account_count;
     _Atomic uint64_t fault_counters[MAX_FAULT_RULES];
     Account accounts[MAX_ACCOUNTS];
 } State;
@@ -72,6 +74,19 @@ static bool grow_file(off_t size)
            (status.st_size >= size || ftruncate(state_fd, size) == 0);
 }
 
+/* Leaves a file alone unless it is empty or already holds the state. */
+static bool claim_file(void)
+{
+    uint64_t magic = STATE_MAGIC;
+    ssize_t size = pread(state_fd, &magic, sizeof magic, 0);
+
+    if (size == 0)
+        size = pwrite(state_fd, &magic, sizeof magic, 0);
+    if (size >= 0)
+        errno = ENOTEMPTY;
+    return size == sizeof magic && magic == STATE_MAGIC;
+}
+
 static void open_once(void)
 {
     const char *path = g_getenv("GPUQ_SIM_STATE");
@@ -81,13 +96,13 @@ static void open_once(void)
                              : memfd_create("gpuq-sim-state", MFD_CLOEXEC);
     if (state_fd >= 0) {
         table_lock();
-        if (grow_file(sizeof(State)))
+        if (claim_file() && grow_file(sizeof(State)))
             mapping = mmap(NULL, sizeof(State), PROT_READ | PROT_WRITE, MAP_SHARED, state_fd, 0);
         table_unlock();
     }
     if (mapping == MAP_FAILED)
         fprintf(stderr, "simulated GPU: cannot use GPUQ_SIM_STATE=%s: %s\n", path ? path : "",
-                g_strerror(errno));
+                errno == ENOTEMPTY ? "the file holds something else" : g_strerror(errno));
     else
         state = mapping;
 }

@@ -157,6 +157,18 @@ static uint64_t permute(uint64_t bytes, uint32_t selectors)
     return result;
 }
 
+static void run_look_up_and_test(Warp *warp, const Instruction *op)
+{
+    for_each_lane(lane, warp->enabled) {
+        uint32_t result = look_up(row(warp, op->in[0])[lane], row(warp, op->in[1])[lane],
+                                  row(warp, op->in[2])[lane], row(warp, op->in[3])[lane]);
+
+        row(warp, op->out[1])[lane] =
+            logic_apply(op->logic, result != 0, row(warp, op->in[4])[lane]);
+        row(warp, op->out[0])[lane] = result;
+    }
+}
+
 /* clang-format off */
 LANEWISE(run_not, ~a)
 static LANEWISE(run_and, a & b)
@@ -195,6 +207,7 @@ const Form bit_forms[] = {
     FORM("not", T_LOGIC, "ds", run_not),
     FORM("cnot", T_BITS, "ds", run_is_zero),
     FORM("lop3", T(B32), "dsssu", run_look_up),
+    FORM("lop3", T(B32), "dsssup", run_look_up_and_test, .needs = MOD_LOGIC),
     FORM("shl", T_BITS, "dsu", run_shift_left),
     FORM("shr", T_BITS | T_INTEGER, "dsu", run_shift_right),
     WRAP_OR_CLAMP("shf.l", T(B32), "dssu", run_funnel_left),

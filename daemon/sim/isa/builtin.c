@@ -1,8 +1,9 @@
-/* The functions that the driver supplies to kernels: printf and assert. */
+/* The functions that the driver supplies to kernels: printf, assert, malloc and free. */
 #include "daemon/sim/isa/isa.h"
 #include "daemon/sim/isa/number.h"
 #include "daemon/sim/machine/warp.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 enum {
@@ -159,11 +160,36 @@ static uint64_t device_assert(Warp *warp, const Instruction *op, int lane,
     return 0;
 }
 
+static uint64_t device_malloc(Warp *warp, const Instruction *op G_GNUC_UNUSED,
+                              int lane G_GNUC_UNUSED, const uint64_t *arguments)
+{
+    const Launch *launch = warp->grid->launch;
+
+    return heap_allocate(launch->heap, launch->device, arguments[0]);
+}
+
+static uint64_t device_free(Warp *warp, const Instruction *op, int lane, const uint64_t *arguments)
+{
+    if (arguments[0] != 0 && !heap_release(warp->grid->launch->heap, arguments[0]))
+        warp_fault(warp, op, lane, CUDA_ERROR_LAUNCH_FAILED,
+                   "free of 0x%" PRIx64 ", which malloc did not return", arguments[0]);
+    return 0;
+}
+
 Builtin *builtin_find(const Function *declaration)
 {
-    if (strcmp(declaration->name, "vprintf") == 0)
-        return device_printf;
-    if (strcmp(declaration->name, "__assertfail") == 0)
-        return device_assert;
+    static const struct {
+        const char *name;
+        Builtin *run;
+    } builtins[] = {
+        {"vprintf", device_printf},
+        {"__assertfail", device_assert},
+        {"malloc", device_malloc},
+        {"free", device_free},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(builtins); i++)
+        if (strcmp(declaration->name, builtins[i].name) == 0)
+            return builtins[i].run;
     return NULL;
 }

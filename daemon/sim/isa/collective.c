@@ -136,10 +136,10 @@ static void meet(Warp *warp G_GNUC_UNUSED, Lanes members G_GNUC_UNUSED)
 }
 
 /* The last input names the members. */
-#define GATHERING(name, complete)                                 \
-    static void name(Warp *warp, const Instruction *op)           \
-    {                                                             \
-        warp_gather(warp, op->in[op->input_count - 1], complete); \
+#define GATHERING(name, complete)                                            \
+    static void name(Warp *warp, const Instruction *op)                      \
+    {                                                                        \
+        warp_gather(warp, row(warp, op->in[op->input_count - 1]), complete); \
     }
 
 /* clang-format off */

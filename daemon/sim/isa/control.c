@@ -9,8 +9,6 @@ enum {
     STACK_BYTES = 1024,   /* The driver's default for each thread. */
     CALL_STACK_BYTES = 8, /* The least that a call takes: its return address. */
     MAX_BUILTIN_ARGUMENTS = 5,
-    MAX_SLEEP_NS = 1000 * 1000,
-    CLOCK_WATCH_DIVISOR = 128,
 };
 
 enum {
@@ -254,12 +252,8 @@ static void run_sleep(Warp *warp, const Instruction *op)
 
     for_each_lane(lane, warp->enabled)
         duration_ns = MAX(duration_ns, (uint32_t)row(warp, op->in[0])[lane]);
-    /* A kernel that watches the clock between naps loses little by taking longer ones as it ages,
-     * and the host is woken far less often. */
-    if (warp->read_clock)
-        duration_ns = MAX(duration_ns, (now_ns - warp->grid->start_ns) / CLOCK_WATCH_DIVISOR);
-    warp->read_clock = false;
-    warp->wake_ns = MAX(warp->wake_ns, now_ns + MIN(duration_ns, MAX_SLEEP_NS));
+    warp->grid->busy |= !warp->polled;
+    warp->wake_ns = MAX(warp->wake_ns, now_ns + MIN(duration_ns, MAX_NAP_NS));
     warp->sleeping |= warp->enabled;
     warp_block(warp);
 }
@@ -279,6 +273,7 @@ const Form control_forms[] = {
     FORM("exit", 0, "", run_exit),
     FORM("trap", 0, "", run_trap),
     FORM("brkpt", 0, "", run_trap),
+    FORM("pmevent", 0, "u", run_nothing),
     FORM("nanosleep", T(U32), "s", run_sleep),
     FORM("barrier.cluster.arrive", 0, "", run_cluster_arrive, .allows = MOD_HINT | MOD_ORDER),
     FORM("barrier.cluster.wait", 0, "", run_cluster_wait, .allows = MOD_HINT | MOD_ORDER),

@@ -12,14 +12,6 @@ static inline uint64_t source_integer(const Instruction *op, uint64_t a)
     return extend(a, source->bits, source->is_signed);
 }
 
-static uint64_t saturate(__int128 value, unsigned bits, bool is_signed)
-{
-    __int128 largest = ((__int128)1 << (bits - is_signed)) - 1;
-    __int128 smallest = is_signed ? -largest - 1 : 0;
-
-    return CLAMP(value, smallest, largest);
-}
-
 static uint64_t integer_to_integer_saturating(const Instruction *op, uint64_t a)
 {
     uint64_t value = source_integer(op, a);
@@ -106,9 +98,12 @@ static LANEWISE(run_pair_to_pair, to_pair(op, a >> type_info[op->source_type].bi
 static LANEWISE(run_pack_saturated, pack_saturated(op, a, b, c))
 
 #define T_WHOLE (T_INTEGER | T(U8) | T(S8))
-#define T_SINGLE (T_REAL | T(F16) | T(BF16))
+#define T_SHORT (T(F16) | T(BF16))
+#define T_SINGLE (T_REAL | T_SHORT)
 #define T_BYTE_PAIRS (T(E4M3X2) | T(E5M2X2))
 #define CLAMPING (MOD_RELU | MOD_SATFINITE)
+#define FLOATS(to, from, ...) \
+    FORM("cvt", to, "Vc", run_float_to_float, .source_types = from, __VA_ARGS__)
 
 const Form convert_forms[] = {
     FORM("cvt", T_WHOLE, "Vc", run_integer_to_integer, .source_types = T_WHOLE),
@@ -117,8 +112,11 @@ const Form convert_forms[] = {
          .allows = MOD_FTZ | MOD_SAT),
     FORM("cvt", T_WHOLE, "Vc", run_float_to_integer, .source_types = T_SINGLE,
          .needs = MOD_ROUND_INTEGER, .allows = MOD_FTZ | MOD_SAT),
-    FORM("cvt", T_SINGLE, "Vc", run_float_to_float, .source_types = T_SINGLE,
-         .allows = MOD_ROUND | MOD_ROUND_INTEGER | MOD_FTZ | MOD_SAT | CLAMPING),
+    FLOATS(T(F64), T_SINGLE, .allows = MOD_ROUND_INTEGER | MOD_FTZ | MOD_SAT),
+    FLOATS(T(F32), T(F64), .needs = MOD_ROUND, .allows = MOD_FTZ | MOD_SAT),
+    FLOATS(T(F32), T(F32) | T_SHORT, .allows = MOD_ROUND_INTEGER | MOD_FTZ | MOD_SAT),
+    FLOATS(T_SHORT, T_REAL, .needs = MOD_ROUND, .allows = MOD_FTZ | MOD_SAT | CLAMPING),
+    FLOATS(T_SHORT, T_SHORT, .allows = MOD_ROUND | MOD_ROUND_INTEGER | MOD_SAT),
     FORM("cvt", T(TF32), "dt", run_float_to_float, .source_types = T(F32), .needs = MOD_ROUND,
          .allows = CLAMPING),
     FORM("cvt", T(F16X2) | T(BF16X2) | T_BYTE_PAIRS, "dtt", run_two_to_pair,

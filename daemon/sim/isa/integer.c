@@ -16,11 +16,6 @@ enum {
     PRODUCT_HIGH = 8,
 };
 
-static uint64_t saturate32(int64_t value)
-{
-    return CLAMP(value, INT32_MIN, INT32_MAX);
-}
-
 static uint64_t high_product(const Instruction *op, uint64_t a, uint64_t b)
 {
     if (op->bits < 64)
@@ -39,7 +34,7 @@ static uint64_t product24(const Instruction *op, uint64_t a, uint64_t b)
 
 static uint64_t accumulate(const Instruction *op, uint64_t a, uint64_t b)
 {
-    return op->flags & MOD_SAT ? saturate32((int64_t)(int32_t)a + (int32_t)b) : a + b;
+    return op->flags & MOD_SAT ? saturate((int64_t)(int32_t)a + (int32_t)b, 32, true) : a + b;
 }
 
 /* Division by zero does not fault, and gives all ones. */
@@ -111,12 +106,12 @@ static void run_with_carry(Warp *warp, const Instruction *op)
 }
 
 /* clang-format off */
-LANEWISE(run_displace, a + op->offset)
+LANEWISE(run_displace, a + (uint64_t)(int32_t)b * op->offset)
 static LANEWISE(run_add, a + b)
 static LANEWISE(run_add_saturating, accumulate(op, a, b))
 static LANEWISE(run_add_pairs, pair(a + b, (a >> 16) + (b >> 16)))
 static LANEWISE(run_subtract, a - b)
-static LANEWISE(run_subtract_saturating, saturate32((int64_t)(int32_t)a - (int32_t)b))
+static LANEWISE(run_subtract_saturating, saturate((int64_t)(int32_t)a - (int32_t)b, 32, true))
 static LANEWISE(run_negate, -a)
 static LANEWISE(run_absolute, (int64_t)typed(op, a) < 0 ? -a : a)
 static LANEWISE(run_multiply_low, a * b + c)

@@ -71,10 +71,9 @@ static inline uint64_t logic_apply(Logic logic, uint64_t a, uint64_t b)
  *                  M, C and B stand for all operands of mov, call and brx */
 typedef struct {
     const char *name; /* The opcode, and the modifiers that select this form. */
-    uint32_t types;
     const char *operands;
     Handler *run;
-    uint32_t source_types;
+    uint32_t types, source_types, third_types;
     uint32_t allows; /* Modifiers that may be present. */
     uint32_t needs;  /* Modifiers of which one must be. */
     uint8_t variant;
@@ -87,10 +86,10 @@ typedef struct {
 
 /* Each table ends with a form that has no name. */
 extern const Form integer_forms[], bit_forms[], float_forms[], compare_forms[], convert_forms[],
-    memory_forms[], control_forms[], collective_forms[];
+    memory_forms[], control_forms[], collective_forms[], shared_forms[], simd_forms[];
 
 /* Handlers that the parser emits or recognises by itself. */
-Handler run_move, run_pack, run_unpack, run_not, run_displace;
+Handler run_nothing, run_move, run_pack, run_unpack, run_not, run_displace;
 Handler run_branch, run_call, run_return;
 Handler run_special, run_local_address, run_shared_address;
 

@@ -62,15 +62,6 @@ static bool replace_word(void *place, unsigned size, uint64_t old, uint64_t valu
     }
 }
 
-static inline uint64_t lane_address(const Warp *warp, const Instruction *op, int lane)
-{
-    uint64_t address = row(warp, op->in[0])[lane] + op->offset;
-
-    if (op->frame_relative)
-        address += warp->frame->local_base;
-    return op->short_address ? (uint32_t)address : address;
-}
-
 /* Addresses from `base` that are known to be good for an access, and their bytes. Neighbouring
  * lanes mostly stay within one buffer, and so skip the full check. */
 typedef struct {
@@ -91,9 +82,10 @@ static uint8_t *open_window(Warp *warp, const Instruction *op, int lane, Access 
         *window = (Window){0};
     else if (op->space == SPACE_PARAM)
         *window = (Window){address, 1, bytes};
-    else if (op->space == SPACE_SHARED)
-        *window = (Window){SHARED_BASE, block->shared_bytes - size + 1, block->shared};
-    else if (region && address - region->base < region->size)
+    else if (op->space == SPACE_SHARED && block->shared_bytes >= size)
+        *window =
+            (Window){SHARED_BASE, block->shared_bytes - size + 1, block->shared + SHARED_BASE};
+    else if (region && region->size >= size && address - region->base < region->size)
         *window = (Window){region->base, region->size - size + 1, region->bytes};
     return bytes;
 }
@@ -160,6 +152,7 @@ __attribute__((flatten)) static void run_store(Warp *warp, const Instruction *op
 {
     if (op->flags & MOD_ORDER)
         run_fence(warp, op);
+    warp->grid->busy = true;
     transfer_any(warp, op, ACCESS_WRITE);
 }
 
@@ -193,7 +186,7 @@ static void run_atomic(Warp *warp, const Instruction *op)
     unsigned size = op->bits / 8;
     Instruction rules = *op;
 
-    warp->polled = true;
+    warp->polled = warp->grid->busy = true;
     for_each_lane(lane, warp->enabled) {
         uint64_t address = lane_address(warp, op, lane);
         uint8_t *bytes =
@@ -248,7 +241,7 @@ static void run_copy(Warp *warp, const Instruction *op)
     }
 }
 
-static void run_nothing(Warp *warp G_GNUC_UNUSED, const Instruction *op G_GNUC_UNUSED)
+void run_nothing(Warp *warp G_GNUC_UNUSED, const Instruction *op G_GNUC_UNUSED)
 {
 }
 
@@ -329,7 +322,12 @@ const Form memory_forms[] = {
 
     FORM("membar", 0, "", run_fence, .needs = MOD_HINT),
     FORM("fence", 0, "", run_fence, .allows = MOD_ORDER, .needs = MOD_HINT),
+    FORM("fence.mbarrier_init", 0, "", run_nothing, .allows = MOD_ORDER | MOD_HINT),
     FORM("fence.proxy.async", 0, "", run_nothing, .allows = MOD_SPACE),
+    FORM("fence.proxy.alias", 0, "", run_nothing),
+    FORM("membar.proxy.alias", 0, "", run_nothing),
+    FORM("discard", 0, "au", run_nothing, .allows = MOD_SPACE, .needs = MOD_HINT),
+    FORM("applypriority", 0, "au", run_nothing, .allows = MOD_SPACE, .needs = MOD_HINT),
     FORM("prefetch", 0, "a", run_nothing, .allows = MOD_SPACE, .needs = MOD_HINT),
     FORM("prefetchu", 0, "a", run_nothing, .needs = MOD_HINT),
     FORM("createpolicy.fractional", T(B64), "d?x", run_move, .needs = MOD_HINT),

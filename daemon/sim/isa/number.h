@@ -46,6 +46,14 @@ static inline bool integer_less(uint64_t a, uint64_t b, bool is_signed)
     return (a ^ bias) < (b ^ bias);
 }
 
+static inline uint64_t saturate(__int128 value, unsigned bits, bool is_signed)
+{
+    __int128 largest = ((__int128)1 << (bits - is_signed)) - 1;
+    __int128 smallest = is_signed ? -largest - 1 : 0;
+
+    return CLAMP(value, smallest, largest);
+}
+
 static inline float as_f32(uint64_t bits)
 {
     uint32_t low = bits;

@@ -15,6 +15,7 @@ typedef enum {
     WARP_ID, WARP_COUNT, PROCESSOR_ID, PROCESSOR_COUNT, GRID_ID,
     CLUSTER_RANK, CLUSTER_BLOCKS, CLUSTER_IS_EXPLICIT,
     DYNAMIC_SHARED, TOTAL_SHARED, WORKSPACE_HIGH, WORKSPACE_LOW, TIME, TIME_HIGH,
+    ZERO, RESERVED_SECOND_PART, RESERVED_END,
 } Special;
 
 static const struct {
@@ -31,6 +32,9 @@ static const struct {
     {"%cluster_nctarank", CLUSTER_BLOCKS}, {"%is_explicit_cluster", CLUSTER_IS_EXPLICIT},
     {"%dynamic_smem_size", DYNAMIC_SHARED}, {"%total_smem_size", TOTAL_SHARED},
     {"%envreg1", WORKSPACE_HIGH}, {"%envreg2", WORKSPACE_LOW},
+    {"%reserved_smem_offset_begin", ZERO}, {"%reserved_smem_offset_0", ZERO},
+    {"%reserved_smem_offset_1", RESERVED_SECOND_PART},
+    {"%reserved_smem_offset_end", RESERVED_END}, {"%reserved_smem_offset_cap", RESERVED_END},
     /* The clock ticks once a nanosecond. */
     {"%clock", TIME}, {"%clock64", TIME}, {"%clock_hi", TIME_HIGH},
     {"%globaltimer", TIME}, {"%globaltimer_lo", TIME}, {"%globaltimer_hi", TIME_HIGH},
@@ -51,7 +55,7 @@ int special_find(const char *name, int component)
 
 static uint64_t read_clock(Warp *warp)
 {
-    warp->polled = warp->read_clock = true;
+    warp->polled = true;
     return machine_now_ns();
 }
 
@@ -82,6 +86,9 @@ static uint64_t read_uniform(Warp *warp, Special special, int axis)
     case TOTAL_SHARED: return block->shared_bytes;
     case WORKSPACE_HIGH: return workspace >> 32;
     case WORKSPACE_LOW: return workspace;
+    case ZERO: return 0;
+    case RESERVED_SECOND_PART: return SHARED_BASE / 4;
+    case RESERVED_END: return SHARED_BASE;
     case TIME_HIGH: return read_clock(warp) >> 32;
     default: return read_clock(warp);
     }

@@ -39,14 +39,29 @@ static uint8_t *find_global(Grid *grid, uint64_t address, unsigned size, Access 
     return region->bytes + (address - region->base);
 }
 
-static uint8_t *find_shared(const Block *block, uint32_t address, unsigned size)
+static uint8_t *find_shared(const Warp *warp, uint32_t address, unsigned size)
 {
+    const Block *block = warp->block;
     uint32_t remote = address >> SHARED_RANK_SHIFT;
-    uint32_t offset = address - (remote << SHARED_RANK_SHIFT) - SHARED_BASE;
+    uint32_t offset = address - (remote << SHARED_RANK_SHIFT);
 
-    if (remote > block->cluster->block_count || !fits(offset, size, block->shared_bytes))
+    if (remote > block->cluster->block_count ||
+        !fits(offset, size, SHARED_BASE + block->shared_bytes) ||
+        (offset < SHARED_BASE && !warp->grid->launch->program->uses_reserved_shared))
         return NULL;
     return (remote ? &block->cluster->blocks[remote - 1] : block)->shared + offset;
+}
+
+/* The address of a constant may have been kept in 32 bits. A module's variables lie close together,
+ * so the first of them supplies the rest. */
+static uint64_t widen(const Program *program, uint64_t address)
+{
+    if (address > UINT32_MAX || program->variables->len == 0)
+        return address;
+
+    uint64_t first = ((const Variable *)program->variables->pdata[0])->address;
+
+    return first + (uint32_t)(address - first);
 }
 
 static char *describe(const Warp *warp, Space space, uint64_t address)
@@ -72,7 +87,7 @@ static uint8_t *find(Warp *warp, int lane, Space space, uint64_t address, unsign
 
     switch (space) {
     case SPACE_SHARED:
-        return find_shared(warp->block, address, size);
+        return find_shared(warp, address, size);
     case SPACE_LOCAL:
         return fits(address, size, warp->frame->local_end) ? warp_local(warp, lane) + address
                                                            : NULL;
@@ -103,6 +118,8 @@ uint8_t *warp_access(Warp *warp, const Instruction *op, int lane, Space space, u
 
     if (space == SPACE_GENERIC)
         space = space_of_window(address);
+    if (space == SPACE_CONST)
+        address = widen(warp->grid->launch->program, address);
     if (space >= SPACE_SHARED)
         address = (uint32_t)address;
     if (address & (size - 1)) {

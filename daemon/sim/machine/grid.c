@@ -9,6 +9,7 @@
 
 enum {
     LONGEST_SLEEP_NS = 10 * 1000 * 1000,
+    QUIET_DIVISOR = 16,
     WORKSPACE_BYTES = 64,
 };
 
@@ -29,9 +30,9 @@ int64_t machine_now_ns(void)
 
 void machine_sleep_ns(int64_t duration_ns)
 {
-    struct timespec rest = {duration_ns / 1000000000, duration_ns % 1000000000};
+    struct timespec left = {duration_ns / 1000000000, duration_ns % 1000000000};
 
-    while (duration_ns > 0 && nanosleep(&rest, &rest) < 0 && errno == EINTR)
+    while (duration_ns > 0 && nanosleep(&left, &left) < 0 && errno == EINTR)
         continue;
 }
 
@@ -62,8 +63,8 @@ static void block_init(Block *block, Grid *grid, Cluster *cluster, uint32_t rank
         index /= clusters;
         rank /= width;
     }
-    if (block->shared_bytes > 0)
-        block->shared = memset(g_malloc(block->shared_bytes), JUNK_BYTE, block->shared_bytes);
+    block->shared = memset(g_malloc(SHARED_BASE + block->shared_bytes), 0, SHARED_BASE);
+    memset(block->shared + SHARED_BASE, JUNK_BYTE, block->shared_bytes);
     block->warp_count = (threads + WARP_SIZE - 1) / WARP_SIZE;
     block->warps = g_new0(Warp, block->warp_count);
     for (uint32_t i = 0; i < block->warp_count; i++) {
@@ -150,12 +151,28 @@ static int64_t grid_turn(const Grid *grid, GPtrArray *resident)
     return ready_ns;
 }
 
+/* A kernel that only watches the clock or a flag between naps loses little if they lengthen as it
+ * stays quiet, and the host is woken far less often. */
+static void rest(Grid *grid, int64_t ready_ns, int64_t *quiet_since_ns)
+{
+    int64_t now_ns = machine_now_ns();
+
+    if (grid->busy || *quiet_since_ns == 0)
+        *quiet_since_ns = now_ns;
+    grid->busy = false;
+
+    int64_t least_ns = MIN((now_ns - *quiet_since_ns) / QUIET_DIVISOR, MAX_NAP_NS);
+
+    machine_sleep_ns(CLAMP(ready_ns - now_ns, least_ns, LONGEST_SLEEP_NS));
+}
+
 static void schedule(Grid *grid, const _Atomic CUresult *stop)
 {
     const Launch *launch = grid->launch;
     g_autoptr(GPtrArray) resident = g_ptr_array_new_with_free_func(cluster_free);
     uint64_t total = volume(launch->grid) / volume(launch->cluster), started = 0;
     uint32_t room = MAX(launch_resident_blocks(launch) / volume(launch->cluster), 1);
+    int64_t quiet_since_ns = 0;
     bool stuck = false;
 
     while ((started < total || resident->len > 0) && !grid->result && !(grid->result = *stop)) {
@@ -175,15 +192,14 @@ static void schedule(Grid *grid, const _Atomic CUresult *stop)
                     launch->kernel->name);
             stuck = true;
         }
-        machine_sleep_ns(MIN(ready_ns - machine_now_ns(), LONGEST_SLEEP_NS));
+        rest(grid, ready_ns, &quiet_since_ns);
     }
 }
 
 CUresult grid_run(const Launch *launch, const _Atomic CUresult *stop, GString *output)
 {
     static _Atomic uint64_t launches;
-    Grid grid = {
-        .launch = launch, .output = output, .start_ns = machine_now_ns(), .id = ++launches};
+    Grid grid = {.launch = launch, .output = output, .id = ++launches};
 
     /* Cooperative groups keep their grid barrier in memory that the driver provides. */
     if (launch->cooperative) {

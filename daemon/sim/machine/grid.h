@@ -1,6 +1,7 @@
 /* Runs a kernel to its end on the calling thread. */
 #pragma once
 
+#include "daemon/sim/machine/heap.h"
 #include "daemon/sim/ptx/program.h"
 
 #include <cuda.h>
@@ -25,6 +26,7 @@ typedef struct {
     bool cooperative;
     uint32_t dynamic_shared_bytes;
     int device;
+    Heap *heap;
     uint8_t *parameters;
 } Launch;
 

@@ -6,7 +6,6 @@
 
 enum {
     TURN_BRANCHES = 256,
-    FRAME_ALIGNMENT = 256,
 };
 
 static void grow_local(Warp *warp, uint32_t needed)
@@ -26,7 +25,7 @@ Frame *warp_push_frame(Warp *warp, const Function *function, Lanes lanes, const 
 {
     Frame *caller = call ? warp->frame : NULL;
     Frame *frame = g_malloc(sizeof *frame + function->row_count * sizeof(Row));
-    uint32_t base = caller ? align_up(caller->local_end, FRAME_ALIGNMENT) : 0;
+    uint32_t base = caller ? align_up(caller->local_end, function->frame_alignment) : 0;
 
     *frame = (Frame){
         .function = function,
@@ -76,13 +75,11 @@ void warp_block(Warp *warp)
     warp_park(warp, warp->enabled, warp->frame, warp->next);
 }
 
-void warp_gather(Warp *warp, Operand members, Collective *complete)
+void warp_gather(Warp *warp, const uint64_t *members, Collective *complete)
 {
-    const uint64_t *masks = row(warp, members);
-
     for_each_lane(lane, warp->enabled) {
         warp->gathers[lane].complete = complete;
-        warp->gathers[lane].members = masks[lane] | 1u << lane;
+        warp->gathers[lane].members = members ? members[lane] | 1u << lane : ALL_LANES;
     }
     warp->gathering |= warp->enabled;
     warp_block(warp);
@@ -191,6 +188,8 @@ bool warp_run(Warp *warp)
             return true;
         }
     }
+    if (!warp->live)
+        g_clear_pointer(&warp->local, g_free);
     return false;
 }
 

@@ -11,6 +11,7 @@
 enum {
     BARRIERS = 16,
     CACHED_REGIONS = 16,
+    MAX_NAP_NS = 1000 * 1000,
     /* A shared address names another block of the cluster by its rank plus one, from this bit. */
     SHARED_RANK_SHIFT = 24,
 };
@@ -47,7 +48,8 @@ typedef struct {
     const Launch *launch;
     GString *output;
     CUresult result;
-    int64_t start_ns;
+    /* It has stored something, or taken a nap of a set length, since the scheduler last looked. */
+    bool busy;
     uint64_t id;
     Region *regions[CACHED_REGIONS]; /* Referenced, the most recently used first. */
     Region *workspace;               /* Of a cooperative launch. */
@@ -76,7 +78,6 @@ struct Warp {
     int64_t wake_ns;
     int budget;  /* Backward branches left before other warps get a turn. */
     bool polled; /* It has read something that another thread may be about to change. */
-    bool read_clock;
     bool started;
 
     Grid *grid;
@@ -98,7 +99,7 @@ struct Block {
     Cluster *cluster;
     uint32_t id[3];
     uint32_t rank;
-    uint8_t *shared;
+    uint8_t *shared; /* From shared address 0. */
     uint32_t shared_bytes;
     uint32_t pending_barriers;          /* A bit for each. */
     uint32_t barrier_threads[BARRIERS]; /* Zero for the whole block. */
@@ -140,6 +141,16 @@ static inline uint8_t *warp_local(const Warp *warp, int lane)
     return warp->local + (size_t)lane * warp->local_stride;
 }
 
+/* The address that an instruction's first input gives. */
+static inline uint64_t lane_address(const Warp *warp, const Instruction *op, int lane)
+{
+    uint64_t address = row(warp, op->in[0])[lane] + op->offset;
+
+    if (op->frame_relative)
+        address += warp->frame->local_base;
+    return op->short_address ? (uint32_t)address : address;
+}
+
 /* Defines a handler that sets each lane's result to an expression in op, lane and the inputs a, b,
  * c and e. */
 #define LANEWISE(name, expression)                                                         \
@@ -163,8 +174,8 @@ bool warp_run(Warp *warp);
 void warp_park(Warp *warp, Lanes lanes, Frame *frame, const Instruction *next);
 /* Parks the enabled lanes after the current instruction, until they are taken out of `blocked`. */
 void warp_block(Warp *warp);
-/* Blocks the enabled lanes until all those named by the operand `members` have arrived. */
-void warp_gather(Warp *warp, Operand members, Collective *complete);
+/* Blocks the enabled lanes until all the members that they name have arrived; NULL names all. */
+void warp_gather(Warp *warp, const uint64_t *members, Collective *complete);
 Frame *warp_push_frame(Warp *warp, const Function *function, Lanes lanes, const Instruction *call);
 /* Takes the lanes out of the frame, which is freed with its last one. */
 void frame_leave(Frame *frame, Lanes lanes);

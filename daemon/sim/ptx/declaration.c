@@ -278,6 +278,7 @@ static Slot define_in_frame(Parser *parser, const Declaration *declaration)
     }
     parser->frame_top = offset + size;
     function->frame_bytes = MAX(function->frame_bytes, parser->frame_top);
+    function->frame_alignment = MAX(function->frame_alignment, declaration->alignment);
     if (declaration->space == SPACE_LOCAL)
         function->local_bytes += size;
     scope_define(parser, declaration->name, symbol_for(declaration, SYMBOL_FRAME, offset));

@@ -23,8 +23,8 @@ typedef struct {
 } Mnemonic;
 
 static const Form *const tables[] = {
-    memory_forms,  integer_forms, bit_forms,     float_forms,
-    compare_forms, convert_forms, control_forms, collective_forms,
+    memory_forms,  integer_forms, bit_forms,        float_forms,  compare_forms,
+    convert_forms, control_forms, collective_forms, shared_forms, simd_forms,
 };
 
 /* clang-format off */
@@ -35,6 +35,7 @@ static const Modifier modifiers[] = {
     {"shared::cta", MOD_SPACE, SPACE_SHARED}, {"shared::cluster", MOD_SPACE, SPACE_SHARED},
     {"param::entry", MOD_SPACE, SPACE_PARAM}, {"param::func", MOD_SPACE, SPACE_PARAM},
     {"v2", MOD_VECTOR, 2}, {"v4", MOD_VECTOR, 4},
+    {"x1", MOD_VECTOR, 1}, {"x2", MOD_VECTOR, 2}, {"x4", MOD_VECTOR, 4},
 
     {"rn", MOD_ROUND, ROUND_NEAREST}, {"rz", MOD_ROUND, ROUND_ZERO},
     {"rm", MOD_ROUND, ROUND_DOWN}, {"rp", MOD_ROUND, ROUND_UP}, {"rna", MOD_ROUND, ROUND_AWAY},
@@ -66,7 +67,7 @@ static const Modifier modifiers[] = {
     {"cta", MOD_HINT, 0}, {"cluster", MOD_HINT, 0}, {"gpu", MOD_HINT, 0}, {"gl", MOD_HINT, 0},
     {"sys", MOD_HINT, 0}, {"ca", MOD_HINT, 0}, {"cs", MOD_HINT, 0}, {"lu", MOD_HINT, 0},
     {"wb", MOD_HINT, 0}, {"wt", MOD_HINT, 0}, {"noftz", MOD_HINT, 0},
-    {"L1", MOD_HINT, 0}, {"L2", MOD_HINT, 0},
+    {"L1", MOD_HINT, 0}, {"L2", MOD_HINT, 0}, {"noComplete", MOD_HINT, 0},
 };
 /* clang-format on */
 
@@ -99,7 +100,9 @@ static bool apply_word(Instruction *op, const char *word)
     Type type = type_named(word);
 
     if (type != TYPE_NONE) {
-        uint8_t *field = op->type == TYPE_NONE ? &op->type : &op->source_type;
+        uint8_t *field = op->type == TYPE_NONE          ? &op->type
+                         : op->source_type == TYPE_NONE ? &op->source_type
+                                                        : &op->third_type;
 
         if (*field != TYPE_NONE)
             return false;
@@ -164,6 +167,7 @@ static bool fit(const Form *form, const Mnemonic *mnemonic, Instruction *op)
             return false;
     if (!has_type(form->types, candidate.type) ||
         !has_type(form->source_types, candidate.source_type) ||
+        !has_type(form->third_types, candidate.third_type) ||
         (candidate.flags & ~(form->allows | form->needs)) ||
         (form->needs && !(candidate.flags & form->needs)))
         return false;

@@ -68,6 +68,14 @@ static void skip_block_comment(Parser *parser)
     parser_fail_at(parser, line, "syntax error: a comment is never closed");
 }
 
+/* What a C preprocessor leaves behind: #line 3 "file", or # 3 "file". */
+static bool at_line_marker(const Parser *parser)
+{
+    return peek(parser, 0) == '#' &&
+           ((peek(parser, 1) == ' ' && g_ascii_isdigit(peek(parser, 2))) ||
+            (parser->end - parser->cursor > 5 && memcmp(parser->cursor, "#line", 5) == 0));
+}
+
 static void skip_blanks(Parser *parser)
 {
     for (;;) {
@@ -76,7 +84,7 @@ static void skip_blanks(Parser *parser)
         if (g_ascii_isspace(c)) {
             parser->line += c == '\n';
             parser->cursor++;
-        } else if (c == '/' && peek(parser, 1) == '/') {
+        } else if ((c == '/' && peek(parser, 1) == '/') || at_line_marker(parser)) {
             while (parser->cursor < parser->end && *parser->cursor != '\n')
                 parser->cursor++;
         } else if (c == '/' && peek(parser, 1) == '*') {

@@ -239,7 +239,7 @@ static void parse_function(Parser *parser, bool is_kernel)
     declaration_parse_parameters(parser, function->parameters);
     parse_tuning(parser, function);
     function = parser->function = register_function(parser, function, name);
-    if (lexer_accept(parser, "{") && scope_open(parser)) {
+    if (function && lexer_accept(parser, "{") && scope_open(parser)) {
         function->is_defined = true;
         parse_statements(parser);
 

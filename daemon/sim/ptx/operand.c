@@ -21,7 +21,7 @@ Operand operand_constant(Parser *parser, uint64_t value, int32_t variable)
 }
 
 /* Emits `run` on the given inputs, and returns the temporary that takes its result. */
-static Operand compute(Parser *parser, Handler *run, Operand input, int64_t offset)
+static Operand compute(Parser *parser, Handler *run, Operand a, Operand b, int64_t offset)
 {
     Instruction op = instruction_new(parser, run);
 
@@ -31,7 +31,8 @@ static Operand compute(Parser *parser, Handler *run, Operand input, int64_t offs
         g_array_append_val(parser->temporaries, row);
     }
     op.out[0] = g_array_index(parser->temporaries, Operand, parser->temporaries_used++);
-    op.in[0] = input;
+    op.in[0] = a;
+    op.in[1] = b;
     op.offset = offset;
     instruction_emit(parser, &op);
     return op.out[0];
@@ -72,18 +73,33 @@ static Operand use_register(Parser *parser, const char *name, const Symbol *symb
     return symbol->index + component;
 }
 
-/* An offset after a name: +N, -N, or an index in brackets. */
-static uint64_t parse_offset(Parser *parser, const Symbol *symbol)
+/* What follows a name: +N, -N, or in brackets an index, which may start with a register. */
+typedef struct {
+    uint64_t bytes;
+    Operand index; /* OPERAND_ZERO if there is no register. */
+    uint32_t scale;
+} Offset;
+
+static Offset parse_offset(Parser *parser, const Symbol *symbol)
 {
-    if (lexer_at(parser, "+") || lexer_at(parser, "-"))
-        return expression_parse_integer(parser);
-    if (!lexer_accept(parser, "["))
-        return 0;
+    bool indexed = symbol->kind != SYMBOL_REGISTER && lexer_accept(parser, "[");
+    Offset offset = {0, OPERAND_ZERO,
+                     indexed ? symbol->count * type_info[symbol->type].bits / 8 : 1};
 
-    uint64_t index = expression_parse_integer(parser);
+    if (indexed && parser->token.kind == TOKEN_NAME)
+        offset.index = operand_parse_destination(parser, -32);
+    if (lexer_at(parser, "+") || lexer_at(parser, "-") || (indexed && offset.index == OPERAND_ZERO))
+        offset.bytes = (uint64_t)expression_parse_integer(parser) * offset.scale;
+    if (indexed)
+        lexer_expect(parser, "]");
+    return offset;
+}
 
-    lexer_expect(parser, "]");
-    return index * symbol->count * (type_info[symbol->type].bits / 8);
+static Operand add_index(Parser *parser, Operand base, Offset offset)
+{
+    if (offset.index == OPERAND_ZERO)
+        return base;
+    return compute(parser, run_displace, base, offset.index, offset.scale);
 }
 
 /* The symbol's address in its own state space. */
@@ -99,9 +115,10 @@ static Operand address_of(Parser *parser, const char *name, const Symbol *symbol
     case SYMBOL_SHARED:
         g_array_append_val(parser->function->shared_uses, symbol->index);
         return compute(parser, run_shared_address, operand_constant(parser, offset, -1),
-                       symbol->index);
+                       OPERAND_ZERO, symbol->index);
     case SYMBOL_FRAME:
-        return compute(parser, run_local_address, OPERAND_ZERO, symbol->index + offset);
+        return compute(parser, run_local_address, OPERAND_ZERO, OPERAND_ZERO,
+                       symbol->index + offset);
     case SYMBOL_KERNEL_PARAMETER:
         return operand_constant(parser, symbol->index + offset, -1);
     case SYMBOL_FUNCTION:
@@ -117,9 +134,11 @@ static Operand use_special(Parser *parser, const char *name)
 {
     int special = special_find(name, parse_component(parser));
 
+    if (g_str_has_prefix(name, "%reserved_smem"))
+        parser->program->uses_reserved_shared = true;
     if (special < 0)
         parser_fail(parser, "unknown symbol '%s'", name);
-    return compute(parser, run_special, OPERAND_ZERO, special);
+    return compute(parser, run_special, OPERAND_ZERO, OPERAND_ZERO, special);
 }
 
 Operand operand_parse_source(Parser *parser, Type type, int width)
@@ -140,14 +159,18 @@ Operand operand_parse_source(Parser *parser, Type type, int width)
 
     if (!symbol)
         return use_special(parser, name);
-    if (symbol->kind != SYMBOL_REGISTER)
-        return address_of(parser, name, symbol, parse_offset(parser, symbol));
+    if (symbol->kind != SYMBOL_REGISTER) {
+        Offset offset = parse_offset(parser, symbol);
+
+        return add_index(parser, address_of(parser, name, symbol, offset.bytes), offset);
+    }
 
     Operand row = use_register(parser, name, symbol, width);
 
     if (lexer_at(parser, "+"))
-        return compute(parser, run_displace, row, expression_parse_integer(parser));
-    return negated ? compute(parser, run_not, row, 0) : row;
+        return compute(parser, run_displace, row, operand_constant(parser, 1, -1),
+                       expression_parse_integer(parser));
+    return negated ? compute(parser, run_not, row, OPERAND_ZERO, 0) : row;
 }
 
 Operand operand_parse_destination(Parser *parser, int width)
@@ -232,7 +255,7 @@ static Operand parse_named_address(Parser *parser, Instruction *op)
         Operand row = use_register(parser, name, symbol, -32);
 
         op->short_address = type_info[symbol->type].bits == 32;
-        op->offset = parse_offset(parser, symbol);
+        op->offset = parse_offset(parser, symbol).bytes;
         /* Outside a kernel, the address of a parameter is a local one. */
         if (op->space == SPACE_PARAM && !parser->function->is_kernel)
             op->space = SPACE_LOCAL;
@@ -245,11 +268,14 @@ static Operand parse_named_address(Parser *parser, Instruction *op)
         !(op->space == SPACE_PARAM && space == SPACE_LOCAL))
         parser_fail(parser, "'%s' is not in the instruction's state space", name);
     op->space = space;
-    op->offset = parse_offset(parser, symbol);
-    if (symbol->kind != SYMBOL_FRAME)
-        return address_of(parser, name, symbol, 0);
-    op->frame_relative = true;
-    return operand_constant(parser, symbol->index, -1);
+    op->frame_relative = symbol->kind == SYMBOL_FRAME;
+
+    Offset offset = parse_offset(parser, symbol);
+    Operand base = op->frame_relative ? operand_constant(parser, symbol->index, -1)
+                                      : address_of(parser, name, symbol, 0);
+
+    op->offset = offset.bytes;
+    return add_index(parser, base, offset);
 }
 
 Operand operand_parse_address(Parser *parser, Instruction *op)

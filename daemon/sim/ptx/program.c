@@ -52,6 +52,7 @@ Function *function_new(void)
     function->calls = g_array_new(false, false, sizeof(CallSite));
     g_array_set_clear_func(function->calls, call_site_clear);
     function->shared_uses = g_array_new(false, false, sizeof(uint32_t));
+    function->frame_alignment = 1;
     function->row_count = OPERAND_SINK + 1;
     return function;
 }

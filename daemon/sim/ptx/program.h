@@ -67,7 +67,7 @@ struct Instruction {
     int64_t offset; /* Added to an address; or the index of a branch target or a call. */
     uint32_t flags; /* The MOD_ bits that were written. */
     uint32_t line;
-    uint8_t type, source_type, bits;
+    uint8_t type, source_type, third_type, bits;
     uint8_t space, count, rounding, comparison, logic, variant;
     uint8_t input_count;
     bool is_signed, guarded, guard_negated;
@@ -108,6 +108,7 @@ struct Function {
     uint32_t line;
     uint32_t row_count;
     uint32_t frame_bytes; /* Local variables and parameters. */
+    uint32_t frame_alignment;
     uint32_t local_bytes; /* Local variables alone. */
 
     /* Kernels only. Dimensions are zero where the source sets none. */
@@ -144,7 +145,8 @@ typedef struct {
 
 typedef struct {
     uint32_t target;
-    bool target_is_exact; /* sm_90a, which runs on no other architecture. */
+    bool target_is_exact;      /* sm_90a, which runs on no other architecture. */
+    bool uses_reserved_shared; /* What lies below SHARED_BASE. */
     uint32_t constant_bytes;
     GPtrArray *functions; /* Function */
     GPtrArray *variables; /* Variable, global and constant */
