@@ -1,1 +1,35 @@
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
+pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
+
 add_subdirectory(sim)
+
+# The parts that do no I/O, which tests and fuzzers drive directly.
+add_library(gpuqd_logic STATIC
+    config.c error.c
+    executor/layout.c
+    modules/cubin.c modules/fatbin.c modules/image.c modules/ptx.c
+    queue/account.c queue/job.c queue/order.c queue/queue.c
+    server/values.c
+    worker/dispatch.c worker/fleet.c worker/flights.c worker/recovery.c worker/roster.c
+    $<TARGET_OBJECTS:gpuq_protocol>)
+target_link_libraries(gpuqd_logic PUBLIC PkgConfig::GLIB PkgConfig::CJSON PkgConfig::ZSTD
+                      PkgConfig::LZ4 Threads::Threads m)
+
+add_executable(gpuqd
+    child.c errands.c hardware.c log.c main.c
+    executor/attachments.c executor/batch.c executor/chain.c executor/context.c executor/devices.c
+    executor/driver.c executor/executor.c executor/guards.c executor/kernels.c executor/lanes.c
+    executor/process.c executor/task.c
+    modules/cache.c modules/compilers.c modules/helper.c
+    server/channel.c server/connection.c server/handlers.c server/holdings.c server/intake.c
+    server/json_job.c server/listener.c server/report.c server/request.c server/residents.c
+    server/server.c server/tickets.c server/warden.c
+    worker/crew.c worker/runner.c)
+target_link_libraries(gpuqd PRIVATE gpuqd_logic gpuq_cuda_headers PkgConfig::UV ${CMAKE_DL_LIBS})
+target_compile_definitions(gpuqd PRIVATE GPUQ_SIMULATOR_DIRECTORY="../lib")
+add_dependencies(gpuqd gpuq_sim)
+
+foreach(format fatbin ptx)
+    gpuq_add_module(${CMAKE_CURRENT_BINARY_DIR}/slab.${format} executor/slab.cu)
+    gpuq_embed(gpuqd slab_${format} ${CMAKE_CURRENT_BINARY_DIR}/slab.${format})
+endforeach()

@@ -102,3 +102,21 @@ typedef struct {
 
 /* Filled once for each process by driver_open(), and read-only from then on. */
 extern Driver cu;
+
+#define DRIVER_LIBRARY "libcuda.so.1"
+
+/* Loads `library`, fills the table and calls cuInit. */
+bool driver_open(const char *library, GError **error);
+
+const char *driver_error_name(CUresult result);
+/* True on success; otherwise sets "<what>: CUDA_ERROR_... (<the driver's words>)". */
+bool driver_check(CUresult result, const char *what, GError **error);
+
+/* What an error means for the process that sees it. Any call can return an earlier launch's. */
+typedef enum {
+    HARM_NONE,     /* at worst, that one call failed */
+    HARM_FAULT,    /* a kernel crashed; the process can use no GPU again */
+    HARM_HARDWARE, /* the same, but no kernel is to blame */
+} Harm;
+
+Harm driver_harm(CUresult result);

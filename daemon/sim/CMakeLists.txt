@@ -9,9 +9,6 @@ add_library(gpuq_sim_ptx STATIC
 target_compile_options(gpuq_sim_ptx PRIVATE -ffp-contract=off -frounding-math -fno-math-errno)
 target_link_libraries(gpuq_sim_ptx PUBLIC PkgConfig::GLIB gpuq_cuda_headers Threads::Threads m)
 
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
-pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
-
 add_library(gpuq_sim MODULE
     driver/call.c driver/compiler.c driver/context.c driver/copy.c driver/device.c driver/errors.c
     driver/faults.c driver/graph.c driver/image.c driver/launch.c driver/ledger.c driver/memory.c

@@ -1,0 +1,344 @@
+#include "daemon/config.h"
+
+#include "daemon/error.h"
+
+#include <inttypes.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define UNLIMITED (UINT64_C(1) << 62)
+#define KIB (UINT64_C(1) << 10)
+#define MIB (KIB << 10)
+#define GIB (MIB << 10)
+
+typedef enum {
+    KIND_TEXT,
+    KIND_CHOICE,
+    KIND_COUNT,
+    KIND_SIZE,
+    KIND_SIZES,
+    KIND_DURATION,
+} Kind;
+
+typedef struct {
+    const char *name;
+    Kind kind;
+    size_t offset;
+    uint64_t least, most;
+    const char *choices;
+} Setting;
+
+#define AT(member) .offset = offsetof(Config, member)
+#define POSITIVE .least = 1, .most = UNLIMITED
+
+static const Setting SETTINGS[] = {
+    {"daemon.socket", KIND_TEXT, AT(socket)},
+    {"daemon.socket_group", KIND_TEXT, AT(socket_group)},
+    {"daemon.state_dir", KIND_TEXT, AT(state_dir)},
+    {"daemon.devices", KIND_TEXT, AT(devices)},
+    {"daemon.simulate", KIND_COUNT, AT(simulate), .least = 1, .most = PROTOCOL_MAX_DEVICES},
+    {"daemon.simulate_memory", KIND_SIZES, AT(simulate_memory), .least = 64 * MIB,
+     .most = 1024 * GIB},
+    {"daemon.isolation", KIND_CHOICE, AT(isolation), .choices = "process, thread"},
+    {"daemon.spares", KIND_COUNT, AT(policy.spares), .most = 16},
+    {"daemon.spin", KIND_CHOICE, AT(spin), .choices = "auto, on, off"},
+    {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = UNLIMITED},
+    {"daemon.idle_exit", KIND_DURATION, AT(idle_exit_ns), .most = UNLIMITED},
+    {"daemon.log_level", KIND_CHOICE, AT(log_level), .choices = "warning, info, debug"},
+
+    {"limits.executors", KIND_COUNT, AT(policy.executors), .least = 1, .most = 256},
+    {"limits.executor_idle", KIND_DURATION, AT(policy.executor_idle_ns), POSITIVE},
+    {"limits.compile_time", KIND_DURATION, AT(policy.load_ns), .least = NS_PER_MS,
+     .most = 86400 * NS_PER_S},
+    {"limits.compilers", KIND_COUNT, AT(compilers), .least = 1, .most = 1024},
+    {"limits.cached_modules", KIND_COUNT, AT(cached_modules), .most = UNLIMITED},
+    {"limits.module_cache", KIND_SIZE, AT(cached_module_bytes), .most = UNLIMITED},
+    {"limits.connections", KIND_COUNT, AT(limits[RESOURCE_CONNECTIONS]), POSITIVE},
+    {"limits.descriptors", KIND_COUNT, AT(limits[RESOURCE_DESCRIPTORS]), POSITIVE},
+    {"limits.handles", KIND_COUNT, AT(limits[RESOURCE_HANDLES]), POSITIVE},
+    {"limits.jobs", KIND_COUNT, AT(limits[RESOURCE_JOBS]), POSITIVE},
+    {"limits.queued_bytes", KIND_SIZE, AT(limits[RESOURCE_QUEUED_BYTES]), POSITIVE},
+    {"limits.pinned_memory", KIND_SIZE, AT(limits[RESOURCE_PINNED_BYTES]), POSITIVE},
+
+    {"quotas.executors", KIND_COUNT, AT(policy.user_executors), .least = 1, .most = 256},
+    {"quotas.connections", KIND_COUNT, AT(quotas[RESOURCE_CONNECTIONS]), POSITIVE},
+    {"quotas.descriptors", KIND_COUNT, AT(quotas[RESOURCE_DESCRIPTORS]), POSITIVE},
+    {"quotas.handles", KIND_COUNT, AT(quotas[RESOURCE_HANDLES]), POSITIVE},
+    {"quotas.jobs", KIND_COUNT, AT(quotas[RESOURCE_JOBS]), POSITIVE},
+    {"quotas.queued_bytes", KIND_SIZE, AT(quotas[RESOURCE_QUEUED_BYTES]), POSITIVE},
+    {"quotas.pinned_memory", KIND_SIZE, AT(quotas[RESOURCE_PINNED_BYTES]), POSITIVE},
+    {"quotas.device_memory", KIND_SIZE, AT(quotas[RESOURCE_RESIDENT_BYTES]), POSITIVE},
+};
+
+typedef struct {
+    const char *suffix;
+    uint64_t factor;
+} Unit;
+
+static const Unit COUNT_UNITS[] = {{"", 1}, {NULL, 0}};
+static const Unit SIZE_UNITS[] = {
+    {"", 1},      {"B", 1},         {"K", KIB},        {"KB", KIB},        {"KiB", KIB},
+    {"M", MIB},   {"MB", MIB},      {"MiB", MIB},      {"G", GIB},         {"GB", GIB},
+    {"GiB", GIB}, {"T", GIB << 10}, {"TB", GIB << 10}, {"TiB", GIB << 10}, {NULL, 0}};
+static const Unit DURATION_UNITS[] = {{"ms", NS_PER_MS},
+                                      {"s", NS_PER_S},
+                                      {"m", 60 * NS_PER_S},
+                                      {"min", 60 * NS_PER_S},
+                                      {"h", 3600 * NS_PER_S},
+                                      {"d", 86400 * NS_PER_S},
+                                      {NULL, 0}};
+
+void config_init(Config *config)
+{
+    uint64_t memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    struct rlimit files;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+    /* The rest are the daemon's own: its executors', compilers' and those on their way in or out.
+     */
+    uint64_t descriptors = MIN(files.rlim_max, 1 << 20) / 4 * 3;
+
+    *config = (Config){
+        .grace_ns = 30 * NS_PER_S,
+        .log_level = LEVEL_INFO,
+        .policy = {.spares = 2,
+                   .executors = 8,
+                   .user_executors = 6,
+                   .executor_idle_ns = 600 * NS_PER_S,
+                   .load_ns = 120 * NS_PER_S},
+        .compilers = MAX(g_get_num_processors(), 2),
+        .cached_modules = 1024,
+        .cached_module_bytes = 256 * MIB,
+        .limits = {[RESOURCE_CONNECTIONS] = 8192,
+                   [RESOURCE_DESCRIPTORS] = descriptors,
+                   [RESOURCE_HANDLES] = 1 << 22,
+                   [RESOURCE_JOBS] = 1 << 23,
+                   [RESOURCE_QUEUED_BYTES] = memory_bytes / 4,
+                   [RESOURCE_PINNED_BYTES] = memory_bytes / 4 * 3,
+                   [RESOURCE_RESIDENT_BYTES] = UNLIMITED},
+        .quotas = {[RESOURCE_CONNECTIONS] = 4096,
+                   [RESOURCE_DESCRIPTORS] = descriptors / 4 * 3,
+                   [RESOURCE_HANDLES] = 1 << 20,
+                   [RESOURCE_JOBS] = 1 << 21,
+                   [RESOURCE_QUEUED_BYTES] = memory_bytes / 8,
+                   [RESOURCE_PINNED_BYTES] = memory_bytes / 2,
+                   [RESOURCE_RESIDENT_BYTES] = UNLIMITED},
+    };
+}
+
+void config_clear(Config *config)
+{
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + G_N_ELEMENTS(SETTINGS);
+         setting++) {
+        if (setting->kind == KIND_TEXT || setting->kind == KIND_SIZES)
+            g_clear_pointer(&G_STRUCT_MEMBER(char *, config, setting->offset), g_free);
+    }
+}
+
+static bool parse_quantity(const char *text, const Unit *units, const char *expected,
+                           uint64_t *value, GError **error)
+{
+    size_t digits = strspn(text, units == COUNT_UNITS ? "0123456789" : "0123456789.");
+    g_autofree char *numeral = g_strndup(text, digits);
+    const char *suffix = text + digits + strspn(text + digits, " \t");
+    char *end;
+    double number = g_ascii_strtod(numeral, &end);
+
+    for (const Unit *unit = units; digits > 0 && !*end && unit->suffix; unit++) {
+        bool matches = units == DURATION_UNITS
+                           ? g_str_equal(suffix, unit->suffix) || (number == 0 && !*suffix)
+                           : g_ascii_strcasecmp(suffix, unit->suffix) == 0;
+
+        if (matches && number * (double)unit->factor <= (double)UNLIMITED) {
+            *value = (uint64_t)(number * (double)unit->factor);
+            return true;
+        }
+    }
+    return fail(error, STATUS_INVALID, "expected %s, not \"%.64s\"", expected, text);
+}
+
+bool config_parse_size(const char *text, uint64_t *size_bytes, GError **error)
+{
+    return parse_quantity(text, SIZE_UNITS, "a size such as 512M or 1.5G", size_bytes, error);
+}
+
+static bool parse_number(const Setting *setting, const char *text, uint64_t *value, GError **error)
+{
+    const char *unit = setting->kind == KIND_COUNT      ? ""
+                       : setting->kind == KIND_DURATION ? " ns"
+                                                        : " bytes";
+    bool parsed;
+
+    if (setting->kind == KIND_COUNT)
+        parsed = parse_quantity(text, COUNT_UNITS, "a whole number", value, error);
+    else if (setting->kind == KIND_DURATION)
+        parsed = parse_quantity(text, DURATION_UNITS,
+                                "a duration such as 500ms, 30s, 10m, 2h or 7d", value, error);
+    else
+        parsed = config_parse_size(text, value, error);
+
+    if (parsed && *value < setting->least)
+        return fail(error, STATUS_INVALID, "%.64s is below the least allowed, %" PRIu64 "%s", text,
+                    setting->least, unit);
+    if (parsed && *value > setting->most)
+        return fail(error, STATUS_INVALID, "%.64s is above the most allowed, %" PRIu64 "%s", text,
+                    setting->most, unit);
+    return parsed;
+}
+
+static bool parse_choice(const Setting *setting, const char *text, int *value, GError **error)
+{
+    g_auto(GStrv) choices = g_strsplit(setting->choices, ", ", -1);
+
+    for (int i = 0; choices[i]; i++) {
+        if (g_str_equal(text, choices[i])) {
+            *value = i;
+            return true;
+        }
+    }
+    return fail(error, STATUS_INVALID, "expected one of %s, not \"%.64s\"", setting->choices, text);
+}
+
+static bool apply(Config *config, const Setting *setting, const char *text, GError **error)
+{
+    void *member = G_STRUCT_MEMBER_P(config, setting->offset);
+    uint64_t number = 0;
+
+    if (!*text)
+        return fail(error, STATUS_INVALID, "the value is missing");
+    if (setting->kind == KIND_CHOICE)
+        return parse_choice(setting, text, member, error);
+    if (setting->kind != KIND_TEXT && setting->kind != KIND_SIZES)
+        return parse_number(setting, text, member, error);
+
+    g_auto(GStrv) sizes = g_strsplit(setting->kind == KIND_SIZES ? text : "", ",", -1);
+    for (char **size = sizes; *size; size++) {
+        if (!parse_number(setting, g_strstrip(*size), &number, error))
+            return false;
+    }
+    g_free(*(char **)member);
+    *(char **)member = g_strdup(text);
+    return true;
+}
+
+static bool fail_unknown(const char *name, GError **error)
+{
+    const char *dot = strchr(name, '.');
+    size_t section_bytes = dot ? (size_t)(dot - name) + 1 : 0;
+    g_autoptr(GString) known = g_string_new("");
+
+    for (const Setting *setting = SETTINGS; dot && setting < SETTINGS + G_N_ELEMENTS(SETTINGS);
+         setting++) {
+        if (strncmp(setting->name, name, section_bytes) == 0)
+            g_string_append_printf(known, "%s%s", known->len ? ", " : "",
+                                   setting->name + section_bytes);
+    }
+    if (known->len == 0)
+        return fail(error, STATUS_INVALID,
+                    "\"%.64s\" is not in one of the sections daemon, limits and quotas", name);
+    return fail(error, STATUS_INVALID, "unknown key \"%.64s\"; that section has: %s", name,
+                known->str);
+}
+
+bool config_set(Config *config, const char *name, const char *value, GError **error)
+{
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + G_N_ELEMENTS(SETTINGS);
+         setting++) {
+        if (!g_str_equal(name, setting->name))
+            continue;
+        if (apply(config, setting, value, error))
+            return true;
+        g_prefix_error(error, "%s: ", name);
+        return false;
+    }
+    return fail_unknown(name, error);
+}
+
+/* GKeyFile would do for the syntax, but it cannot say on which line a key stands. */
+typedef struct {
+    Config *config;
+    char *section;
+    GHashTable *seen;
+} Parser;
+
+static void strip_comment(char *line)
+{
+    for (char *c = line; *c; c++) {
+        if ((*c == '#' || *c == ';') && (c == line || g_ascii_isspace(c[-1]))) {
+            *c = '\0';
+            return;
+        }
+    }
+}
+
+static char *unquote(char *value)
+{
+    size_t length = strlen(value);
+
+    if (length < 2 || (*value != '"' && *value != '\'') || value[length - 1] != *value)
+        return value;
+    value[length - 1] = '\0';
+    return value + 1;
+}
+
+static bool parse_line(Parser *parser, char *line, GError **error)
+{
+    strip_comment(line);
+    g_strstrip(line);
+    if (!*line)
+        return true;
+    if (*line == '[' && g_str_has_suffix(line, "]")) {
+        g_free(parser->section);
+        parser->section = g_strstrip(g_strndup(line + 1, strlen(line) - 2));
+        return g_strv_contains((const char *[]){"daemon", "limits", "quotas", NULL},
+                               parser->section) ||
+               fail(error, STATUS_INVALID,
+                    "unknown section [%.64s]; there are [daemon], [limits] and [quotas]",
+                    parser->section);
+    }
+
+    char *equals = strchr(line, '=');
+    if (!equals)
+        return fail(error, STATUS_INVALID,
+                    "expected \"key = value\" or \"[section]\", not \"%.64s\"", line);
+    *equals = '\0';
+    if (!parser->section)
+        return fail(error, STATUS_INVALID, "\"%.64s\" stands before any section, such as [daemon]",
+                    g_strstrip(line));
+
+    char *name = g_strconcat(parser->section, ".", g_strstrip(line), NULL);
+    if (!g_hash_table_add(parser->seen, name))
+        return fail(error, STATUS_INVALID, "%.64s is set twice", name);
+    return config_set(parser->config, name, unquote(g_strstrip(equals + 1)), error);
+}
+
+bool config_parse(Config *config, const char *origin, const char *text, size_t size_bytes,
+                  GError **error)
+{
+    if (memchr(text, '\0', size_bytes))
+        return fail(error, STATUS_INVALID, "%s is not UTF-8 text; was it saved as UTF-16?", origin);
+
+    g_autofree char *copy = g_strndup(text, size_bytes);
+    g_auto(GStrv) lines = g_strsplit(copy + (g_str_has_prefix(copy, "\xef\xbb\xbf") ? 3 : 0),
+                                     strchr(copy, '\n') ? "\n" : "\r", -1);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Parser parser = {config, NULL, seen};
+    bool parsed = true;
+
+    for (int i = 0; parsed && lines[i]; i++) {
+        parsed = parse_line(&parser, lines[i], error);
+        if (!parsed)
+            g_prefix_error(error, "%s:%d: ", origin, i + 1);
+    }
+    g_free(parser.section);
+    return parsed;
+}
+
+bool config_read(Config *config, const char *path, GError **error)
+{
+    g_autofree char *text = NULL;
+    gsize size_bytes;
+
+    return g_file_get_contents(path, &text, &size_bytes, error) &&
+           config_parse(config, path, text, size_bytes, error);
+}

@@ -1,0 +1,48 @@
+/* The daemon's settings: defaults, then one file, then flags. They do not change once it runs. */
+#pragma once
+
+#include "daemon/queue/account.h"
+#include "daemon/worker/fleet.h"
+
+typedef enum {
+    ISOLATION_PROCESS,
+    ISOLATION_THREAD,
+} Isolation;
+
+typedef enum {
+    SPIN_AUTO,
+    SPIN_ON,
+    SPIN_OFF,
+} SpinChoice;
+
+typedef enum {
+    LEVEL_WARNING,
+    LEVEL_INFO,
+    LEVEL_DEBUG,
+} LogLevel;
+
+typedef struct {
+    char *socket, *socket_group, *state_dir;
+    char *devices;         /* indices or UUIDs, with commas; NULL for all */
+    uint64_t simulate;     /* how many GPUs; 0 for the real ones */
+    char *simulate_memory; /* one size for all, or one for each, with commas */
+    int isolation, spin, log_level;
+    int64_t grace_ns, idle_exit_ns;
+
+    Policy policy;
+    uint64_t compilers, cached_modules, cached_module_bytes;
+    uint64_t limits[RESOURCE_COUNT], quotas[RESOURCE_COUNT];
+} Config;
+
+void config_init(Config *config);
+void config_clear(Config *config);
+
+/* `name` is "section.key". */
+bool config_set(Config *config, const char *name, const char *value, GError **error);
+/* An error begins with `origin` and the line's number. */
+bool config_parse(Config *config, const char *origin, const char *text, size_t size_bytes,
+                  GError **error);
+bool config_read(Config *config, const char *path, GError **error);
+
+/* As in "64K", "1.5GiB" or "4096". Every unit is a power of 1024. */
+bool config_parse_size(const char *text, uint64_t *size_bytes, GError **error);

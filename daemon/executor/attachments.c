@@ -1,0 +1,116 @@
+#include "daemon/executor/attachments.h"
+
+#include "daemon/error.h"
+#include "protocol/shm.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+Attachment *attachment_new(const Attach *spec, int fd)
+{
+    Attachment *attachment = g_new0(Attachment, 1);
+
+    attachment->spec = *spec;
+    attachment->fd = fd;
+    return attachment;
+}
+
+static void close_chunk(Attachment *chunk)
+{
+    if (chunk->mapped)
+        cu.MemUnmap(chunk->address, chunk->spec.size_bytes);
+    if (chunk->address)
+        cu.MemAddressFree(chunk->address, chunk->spec.size_bytes);
+    if (chunk->chunk)
+        cu.MemRelease(chunk->chunk);
+    chunk->mapped = false;
+    chunk->address = 0;
+    chunk->chunk = 0;
+}
+
+void attachment_free(Attachment *attachment)
+{
+    close_chunk(attachment);
+    if (attachment->module)
+        loaded_module_free(attachment->module);
+    if (attachment->pinned)
+        cu.MemHostUnregister(attachment->host);
+    if (attachment->host)
+        munmap(attachment->host, attachment->spec.size_bytes);
+    if (attachment->fd >= 0)
+        close(attachment->fd);
+    g_free(attachment);
+}
+
+bool attachment_waits_for_kernels(const Attachment *attachment)
+{
+    return attachment->spec.kind != ATTACH_REGION || attachment->pinned;
+}
+
+static bool open_region(Attachment *region, GError **error)
+{
+    region->host = shm_map(region->fd, region->spec.size_bytes);
+    return region->host || fail_errno(error, "cannot map the client's memory");
+}
+
+static bool open_module(Attachment *module, Context *context, char **log, GError **error)
+{
+    /* The loader takes no length, so the copy is private and ends in a NUL. */
+    g_autofree char *image = g_try_malloc0(module->spec.size_bytes + 1);
+
+    if (!image || !shm_read(module->fd, image, module->spec.size_bytes, 0))
+        return fail_errno(error, "cannot read the module");
+    module->module = loaded_module_new(context, image, log, error);
+    return module->module != NULL;
+}
+
+static bool open_chunk(Attachment *chunk, Context *context, GError **error)
+{
+    const CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CUmemLocation location = {CU_MEM_LOCATION_TYPE_DEVICE, context->device};
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED, .requestedHandleTypes = type, .location = location};
+    CUmemAccessDesc access = {location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    size_t size_bytes = chunk->spec.size_bytes;
+    bool is_new = chunk->spec.kind == ATTACH_NEW_CHUNK;
+    CUresult result =
+        is_new ? cu.MemCreate(&chunk->chunk, size_bytes, &properties, 0)
+               : cu.MemImportFromShareableHandle(&chunk->chunk, GINT_TO_POINTER(chunk->fd), type);
+
+    result = result ?: cu.MemAddressReserve(&chunk->address, size_bytes, 0, 0, 0);
+    result = result ?: cu.MemMap(chunk->address, size_bytes, 0, chunk->chunk, 0);
+    chunk->mapped = result == CUDA_SUCCESS;
+    result = result ?: cu.MemSetAccess(chunk->address, size_bytes, &access, 1);
+    if (is_new)
+        result = result ?: cu.MemExportToShareableHandle(&chunk->fd, chunk->chunk, type, 0);
+    if (context_attempt(context, result, STATUS_INTERRUPTED, "cannot map resident memory", error))
+        return true;
+    close_chunk(chunk);
+    return false;
+}
+
+bool attachment_open(Attachment *attachment, Context *context, char **log, GError **error)
+{
+    if (attachment->spec.kind == ATTACH_REGION)
+        attachment->open = open_region(attachment, error);
+    else if (attachment->spec.kind == ATTACH_MODULE)
+        attachment->open = open_module(attachment, context, log, error);
+    else
+        attachment->open = open_chunk(attachment, context, error);
+
+    if (attachment->open && attachment->spec.kind != ATTACH_NEW_CHUNK) {
+        close(attachment->fd);
+        attachment->fd = -1;
+    }
+    return attachment->open;
+}
+
+void attachment_pin(Attachment *region, Context *context)
+{
+    if (region->pinned || region->unpinnable)
+        return;
+    region->pinned =
+        context_attempt(context, cu.MemHostRegister(region->host, region->spec.size_bytes, 0),
+                        STATUS_BUSY, "cuMemHostRegister", NULL);
+    region->unpinnable = !region->pinned;
+}

@@ -1,0 +1,33 @@
+/* What the worker has handed to an executor: clients' regions, modules, and chunks of resident
+ * memory. Each is opened when a job first needs it, so that a failure is that job's. */
+#pragma once
+
+#include "daemon/executor/kernels.h"
+
+typedef struct {
+    Attach spec;
+    int fd; /* until it is opened */
+    bool open;
+
+    char *host; /* a region's mapping */
+    bool pinned, unpinnable;
+
+    LoadedModule *module;
+
+    CUmemGenericAllocationHandle chunk;
+    CUdeviceptr address;
+    bool mapped;
+} Attachment;
+
+/* Takes `fd`, which is -1 for a chunk that is yet to be made. */
+Attachment *attachment_new(const Attach *spec, int fd);
+/* The context must be idle if attachment_waits_for_kernels(). */
+void attachment_free(Attachment *attachment);
+/* Whether opening it, or freeing it as it is now, makes a call that waits for running kernels. */
+bool attachment_waits_for_kernels(const Attachment *attachment);
+
+/* A new chunk's descriptor is left in `fd` for the caller to take. A module's failure can come
+ * with a `log`. */
+bool attachment_open(Attachment *attachment, Context *context, char **log, GError **error);
+/* Makes an open region fit for DMA if it can; copies work without, only more slowly. */
+void attachment_pin(Attachment *region, Context *context);

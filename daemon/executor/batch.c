@@ -1,0 +1,277 @@
+#include "daemon/executor/batch.h"
+
+#include "daemon/error.h"
+#include "daemon/executor/guards.h"
+#include "daemon/list.h"
+#include "protocol/spin.h"
+
+#include <inttypes.h>
+
+/* A batch's jobs run one after another and end together, so a batch is kept short. */
+#define BATCH_MAX_NS (128 * NS_PER_US)
+#define BATCH_MAX_LAUNCHES (CHAIN_MAX_NODES - 2)
+#define SLAB_MAX_BLOCKS 64
+/* How often the driver is asked about a batch that has not said that it is closing. */
+#define QUERY_INTERVAL_NS (100 * NS_PER_US)
+
+bool batch_has_room(const Lane *lane, const Task *task)
+{
+    const Task *first = list_first(&lane->tasks);
+
+    return !first->solo && !task->solo && lane->ordered == !!(task->command->flags & JOB_ORDERED) &&
+           lane->launch_count + task->record->step_count <= BATCH_MAX_LAUNCHES &&
+           lane->estimate_ns + task->command->estimate_ns <= BATCH_MAX_NS &&
+           lane->argument.size_bytes + task->layout.slab_bytes <= SLAB_BYTES &&
+           lane->argument.guarded_count + task->layout.guarded_count <= SLAB_MAX_GUARDED;
+}
+
+static bool allocate(Context *context, Lane *lane, Task *task, GError **error)
+{
+    CUdeviceptr memory = 0;
+
+    if (task->layout.pool_bytes == 0)
+        return true;
+    if (!context_attempt(
+            context,
+            cu.MemAllocFromPoolAsync(&memory, task->layout.pool_bytes, context->pool, lane->stream),
+            STATUS_INTERRUPTED, "cannot allocate the job's buffers", error))
+        return false;
+    task->pool_memory = memory;
+    return true;
+}
+
+static void gather(Lanes *lanes, Lane *lane, Task *task)
+{
+    for (uint32_t i = 0; i < task->record->buffer_count; i++) {
+        const RecordBuffer *buffer = &record_buffers(task->record)[i];
+        Binding *binding = &task->bindings[i];
+        size_t offset = task->slab_offset + binding->place.offset;
+
+        if (binding->place.home == HOME_SLAB) {
+            binding->address = lane->argument.device + offset;
+            if (binding->source)
+                memcpy(lane->slab + offset, binding->source->host + buffer->source.region_offset,
+                       buffer->size_bytes);
+            else
+                memset(lane->slab + offset, 0, buffer->size_bytes);
+            continue;
+        }
+        if (binding->place.home == HOME_POOL)
+            binding->address = task->pool_memory + binding->place.offset;
+        if (binding->source)
+            attachment_pin(binding->source, lanes->context);
+        if (binding->destination)
+            attachment_pin(binding->destination, lanes->context);
+        lane->has_downloads |= binding->destination != NULL;
+    }
+}
+
+bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error)
+{
+    if (lane->tasks.length == 0) {
+        lane->ordered = task->command->flags & JOB_ORDERED;
+        lane->stream = lane->ordered ? lanes->ordered_stream : lane->own_stream;
+        lane->argument.size_bytes = GUARD_BYTES;
+        lane->argument.guarded_count = 0;
+        lane->launch_count = 0;
+        lane->estimate_ns = 0;
+        lane->has_downloads = false;
+    }
+    if (!allocate(lanes->context, lane, task, error))
+        return false;
+
+    task->slab_offset = lane->argument.size_bytes;
+    lane->argument.size_bytes += task->layout.slab_bytes;
+    lane->launch_count += task->record->step_count;
+    lane->estimate_ns += task->command->estimate_ns;
+    list_append(&lane->tasks, &task->link, task);
+    gather(lanes, lane, task);
+    guards_set(lane, task);
+    return true;
+}
+
+static void set_progress(Lanes *lanes, const Task *task, Progress progress)
+{
+    slot_set(&lanes->slots[task->command->slot], task->command->serial, progress);
+}
+
+/* Fills the buffers that are outside the slab. */
+static void upload(Context *context, Lane *lane, const Task *task)
+{
+    for (uint32_t i = 0; i < task->record->buffer_count && !context_is_dead(context); i++) {
+        const RecordBuffer *buffer = &record_buffers(task->record)[i];
+        const Binding *binding = &task->bindings[i];
+        const Transfer *source = &buffer->source;
+        bool zeroed = binding->place.home == HOME_POOL || (task->command->flags & JOB_CLEAR);
+
+        if (binding->place.home == HOME_SLAB || buffer->size_bytes == 0)
+            continue;
+        if (binding->source)
+            context_require(context,
+                            cu.MemcpyHtoDAsync(binding->address + source->buffer_offset,
+                                               binding->source->host + source->region_offset,
+                                               source->size_bytes, lane->stream),
+                            "cuMemcpyHtoDAsync");
+        else if (zeroed)
+            context_require(context,
+                            cu.MemsetD8Async(binding->address, 0, buffer->size_bytes, lane->stream),
+                            "cuMemsetD8Async");
+    }
+}
+
+static void add_slab_kernel(Lanes *lanes, Lane *lane, CUfunction function)
+{
+    static const uint32_t SIZE = sizeof(SlabArgument);
+    uint32_t blocks = (lane->argument.size_bytes / 16 + SLAB_THREADS - 1) / SLAB_THREADS +
+                      lane->argument.guarded_count;
+
+    chains_add(lanes->chains, &(ChainNode){.function = function,
+                                           .grid = {MIN(blocks, SLAB_MAX_BLOCKS), 1, 1},
+                                           .block = {SLAB_THREADS, 1, 1},
+                                           .argument_count = 1,
+                                           .argument_sizes = &SIZE,
+                                           .arguments = (char *)&lane->argument});
+}
+
+static void record_event(Context *context, Lane *lane)
+{
+    if (!context_is_dead(context))
+        context_require(context, cu.EventRecord(lane->event, lane->stream), "cuEventRecord");
+}
+
+void batch_launch(Lanes *lanes, Lane *lane, int64_t now_ns)
+{
+    Context *context = lanes->context;
+    Task *task;
+
+    lane->state = LANE_RUNNING;
+    lane->launched_ns = lane->queried_ns = now_ns;
+    lane->header->closed_ns = 0;
+    list_for_each(task, &lane->tasks) {
+        atomic_store_explicit(&lanes->slots[task->command->slot].launched_ns, now_ns,
+                              memory_order_relaxed);
+        set_progress(lanes, task, PROGRESS_LAUNCHED);
+        if (task->solo)
+            upload(context, lane, task);
+    }
+
+    chains_begin(lanes->chains, lane->stream, lane->graphs);
+    add_slab_kernel(lanes, lane, context->slab_open);
+    list_for_each(task, &lane->tasks) {
+        if (!task_enqueue(task, context, lanes->chains, lane->stream, &task->error) &&
+            task->error->code == STATUS_BUSY)
+            task->outcome = REPORT_NO_MEMORY;
+    }
+    add_slab_kernel(lanes, lane, context->slab_close);
+    chains_flush(lanes->chains);
+    record_event(context, lane);
+}
+
+static void read_verdicts(const Lane *lane, Task *task)
+{
+    for (uint32_t i = 0; i < task->record->buffer_count && !task->error; i++) {
+        const RecordBuffer *buffer = &record_buffers(task->record)[i];
+        uint64_t value;
+
+        if (buffer->kind != BUFFER_VERDICT)
+            continue;
+        memcpy(&value, lane->slab + task->slab_offset + task->bindings[i].place.offset,
+               sizeof value);
+        if (value != 0)
+            fail(&task->error, buffer->status, "%s: %" PRIu64, record_label(task->record, buffer),
+                 value);
+    }
+}
+
+/* Returns whether any copy is still on its way. */
+static bool deliver(Lanes *lanes, Lane *lane, const Task *task)
+{
+    Context *context = lanes->context;
+    bool copying = false;
+
+    set_progress(lanes, task, PROGRESS_WRITING);
+    /* The mark must be in memory before any output is, whenever this process is killed. */
+    atomic_signal_fence(memory_order_seq_cst);
+    for (uint32_t i = 0; i < task->record->buffer_count && !context_is_dead(context); i++) {
+        const Transfer *destination = &record_buffers(task->record)[i].destination;
+        const Binding *binding = &task->bindings[i];
+
+        if (!binding->destination)
+            continue;
+
+        char *to = binding->destination->host + destination->region_offset;
+        if (binding->place.home == HOME_SLAB) {
+            memcpy(to, lane->slab + task->slab_offset + binding->place.offset,
+                   destination->size_bytes);
+        } else {
+            context_require(context,
+                            cu.MemcpyDtoHAsync(to, binding->address + destination->buffer_offset,
+                                               destination->size_bytes, lane->stream),
+                            "cuMemcpyDtoHAsync");
+            copying = true;
+        }
+    }
+    return copying;
+}
+
+static bool event_has_passed(Context *context, Lane *lane, int64_t now_ns)
+{
+    /* The stamp is only a hint that saves asking: after a fault it is never written. */
+    bool closing = __atomic_load_n(&lane->header->closed_ns, __ATOMIC_RELAXED) != 0;
+
+    if (!closing && now_ns - lane->queried_ns < QUERY_INTERVAL_NS)
+        return false;
+    lane->queried_ns = now_ns;
+
+    CUresult result = cu.EventQuery(lane->event);
+    return result != CUDA_ERROR_NOT_READY && context_require(context, result, "cuEventQuery");
+}
+
+bool batch_poll(Lanes *lanes, Lane *lane, int64_t now_ns)
+{
+    bool copying = false;
+    Task *task;
+
+    if (!event_has_passed(lanes->context, lane, now_ns))
+        return false;
+    if (lane->state == LANE_DOWNLOADING)
+        return true;
+
+    guards_check(lane);
+    list_for_each(task, &lane->tasks) {
+        if (task->outcome != REPORT_ENDED)
+            continue;
+        read_verdicts(lane, task);
+        if (!task->error)
+            copying |= deliver(lanes, lane, task);
+    }
+    if (copying) {
+        lane->state = LANE_DOWNLOADING;
+        record_event(lanes->context, lane);
+    }
+    return !copying;
+}
+
+int64_t batch_gpu_ns(const Lane *lane, const Task *task)
+{
+    int64_t span_ns = MAX((int64_t)(lane->header->closed_ns - lane->header->opened_ns), 0);
+
+    if (lane->tasks.length == 1)
+        return span_ns;
+    return (int64_t)((double)span_ns * (double)task->command->estimate_ns /
+                     (double)MAX(lane->estimate_ns, 1));
+}
+
+void batch_clear(Lanes *lanes, Lane *lane)
+{
+    Task *task;
+
+    while ((task = list_pop(&lane->tasks))) {
+        if (task->pool_memory)
+            context_require(lanes->context, cu.MemFreeAsync(task->pool_memory, lane->own_stream),
+                            "cuMemFreeAsync");
+        task_free(task);
+    }
+    chains_release(lanes->chains, lane->graphs);
+    lane->state = LANE_FREE;
+}

@@ -1,0 +1,56 @@
+/* A lane carries one batch at a time: jobs that share one slab, one graph launch and one event. */
+#pragma once
+
+#include "daemon/executor/task.h"
+
+typedef enum {
+    LANE_FREE,
+    LANE_RUNNING,     /* nothing has been written to any client */
+    LANE_DOWNLOADING, /* its kernels have succeeded, and large outputs are on their way */
+} LaneState;
+
+typedef struct {
+    GList link;
+    LaneState state;
+    CUstream own_stream, stream;
+    CUevent event;
+    SlabHeader *header;
+    char *slab;
+    SlabArgument argument;
+    GPtrArray *graphs;
+
+    GQueue tasks;
+    uint32_t launch_count;
+    int64_t estimate_ns;
+    bool ordered;
+    bool has_downloads;
+    int64_t launched_ns, queried_ns;
+} Lane;
+
+#define LANE_COUNT 16
+
+typedef struct {
+    Context *context;
+    Slot *slots;
+    Chains *chains;
+    Lane lanes[LANE_COUNT];
+    CUstream ordered_stream;
+    void *host_memory;
+    CUdeviceptr device_memory;
+} Lanes;
+
+/* Ends by running a known-good kernel. Failure kills the context; clear them either way. */
+void lanes_init(Lanes *lanes, Context *context, Slot *slots);
+void lanes_clear(Lanes *lanes);
+
+/* Whether a resolved task can join those on a free lane, which has at least one. */
+bool batch_has_room(const Lane *lane, const Task *task);
+/* Fails only for the first task of a batch, if there is no memory for it. */
+bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error);
+void batch_launch(Lanes *lanes, Lane *lane, int64_t now_ns);
+/* True once the batch is over: each task's outcome is set, and nothing more will be written. */
+bool batch_poll(Lanes *lanes, Lane *lane, int64_t now_ns);
+/* A finished task's share of the time between the batch's first kernel and its last. */
+int64_t batch_gpu_ns(const Lane *lane, const Task *task);
+/* Frees the tasks, and so the lane. */
+void batch_clear(Lanes *lanes, Lane *lane);

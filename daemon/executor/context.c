@@ -1,0 +1,121 @@
+#include "daemon/executor/context.h"
+
+#include "daemon/executor/devices.h"
+
+extern const char slab_fatbin[], slab_ptx[];
+
+/* What this thread last made current, or NULL if that is not known. */
+static _Thread_local const Context *current;
+
+void context_enter(Context *context)
+{
+    if (current != context)
+        context_require(context, cu.CtxSetCurrent(context->handle), "cuCtxSetCurrent");
+    current = context;
+}
+
+void context_die(Context *context, Death death, GError *error)
+{
+    if (context_is_dead(context)) {
+        g_error_free(error);
+        return;
+    }
+    context->death = death;
+    context->death_message = error;
+}
+
+bool context_require(Context *context, CUresult result, const char *what)
+{
+    GError *error = NULL;
+    Harm harm = driver_harm(result);
+    Death death = result == CUDA_ERROR_OUT_OF_MEMORY ? DEATH_NO_MEMORY : DEATH_UNEXPLAINED;
+
+    if (harm != HARM_NONE) {
+        death = harm == HARM_FAULT ? DEATH_FAULT : DEATH_HARDWARE;
+        what = harm == HARM_FAULT ? "the kernel crashed" : "the GPU failed";
+    }
+    if (!driver_check(result, what, &error))
+        context_die(context, death, error);
+    return !context_is_dead(context);
+}
+
+bool context_attempt(Context *context, CUresult result, Status status, const char *what,
+                     GError **error)
+{
+    if (driver_check(result, what, error))
+        return true;
+    if (driver_harm(result) != HARM_NONE)
+        context_require(context, result, what);
+    if (error && result != CUDA_ERROR_OUT_OF_MEMORY)
+        (*error)->code = status;
+    return false;
+}
+
+static bool read_limits(Context *context)
+{
+    CUdevice device = context->device;
+    CUresult result = cu.DeviceGetAttribute(
+        &context->max_shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
+
+    for (int axis = 0; axis < 3; axis++) {
+        result = result
+                     ?: cu.DeviceGetAttribute(&context->max_block[axis],
+                                              CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X + axis, device);
+        result = result
+                     ?: cu.DeviceGetAttribute(&context->max_grid[axis],
+                                              CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X + axis, device);
+    }
+    return context_require(context, result, "cuDeviceGetAttribute");
+}
+
+static bool create_pool(Context *context, int ordinal)
+{
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+    /* The pool keeps what is freed until the executor trims it. */
+    cuuint64_t threshold = UINT64_MAX;
+    CUresult result = cu.MemPoolCreate(&context->pool, &properties);
+
+    result =
+        result
+            ?: cu.MemPoolSetAttribute(context->pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
+    return context_require(context, result, "cannot create a memory pool");
+}
+
+static bool load_slab_kernels(Context *context, const char *image)
+{
+    CUresult result = cu.ModuleLoadDataEx(&context->slab_module, image, 0, NULL, NULL);
+
+    result = result ?: cu.ModuleGetFunction(&context->slab_open, context->slab_module, "slab_open");
+    result =
+        result ?: cu.ModuleGetFunction(&context->slab_close, context->slab_module, "slab_close");
+    return context_require(context, result, "cannot load the daemon's own kernels");
+}
+
+void context_init(Context *context, const char *uuid, bool simulated)
+{
+    GError *error = NULL;
+    int ordinal;
+
+    *context = (Context){0};
+    current = NULL;
+    if (!devices_locate(uuid, &ordinal, &error))
+        context_die(context, DEATH_UNEXPLAINED, error);
+    else if (context_require(context, cu.DeviceGet(&context->device, ordinal), "cuDeviceGet") &&
+             context_require(context, cu.CtxCreate(&context->handle, 0, context->device),
+                             "cuCtxCreate") &&
+             read_limits(context) && create_pool(context, ordinal))
+        load_slab_kernels(context, simulated ? slab_ptx : slab_fatbin);
+}
+
+void context_clear(Context *context)
+{
+    if (context->slab_module)
+        cu.ModuleUnload(context->slab_module);
+    if (context->pool)
+        cu.MemPoolDestroy(context->pool);
+    if (context->handle)
+        cu.CtxDestroy(context->handle);
+    current = NULL;
+    g_clear_error(&context->death_message);
+}

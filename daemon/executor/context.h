@@ -1,0 +1,43 @@
+/* A CUDA context, what is known of its GPU, and whether it still works. It and everything in it
+ * belong to the one thread that steps its executor. */
+#pragma once
+
+#include "daemon/executor/driver.h"
+#include "daemon/executor/wire.h"
+
+typedef struct {
+    CUdevice device;
+    CUcontext handle;
+    CUmemoryPool pool;
+    CUmodule slab_module;
+    CUfunction slab_open, slab_close;
+
+    int max_block[3], max_grid[3];
+    int max_shared_bytes; /* for one block, after opting in */
+
+    /* Set by the first failure that the executor cannot go on from. */
+    GError *death_message;
+    Death death;
+} Context;
+
+/* Failure shows in `death_message`; clear the context either way. */
+void context_init(Context *context, const char *uuid, bool simulated);
+/* Everything else that was made in the context must have been released, unless it is dead. */
+void context_clear(Context *context);
+
+/* Makes it the calling thread's current context. */
+void context_enter(Context *context);
+
+static inline bool context_is_dead(const Context *context)
+{
+    return context->death_message != NULL;
+}
+
+/* Takes `error`. Only the first death is kept. */
+void context_die(Context *context, Death death, GError *error);
+/* For a call that must succeed: any failure kills the context. */
+bool context_require(Context *context, CUresult result, const char *what);
+/* For a call that may fail: only an error that poisons the process kills the context. Sets `error`
+ * on every failure, with the status `busy` for want of memory and `status` otherwise. */
+bool context_attempt(Context *context, CUresult result, Status status, const char *what,
+                     GError **error);

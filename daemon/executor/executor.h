@@ -1,0 +1,33 @@
+/* An executor: one CUDA context with its streams, memory and modules, driven by one step function
+ * over the rings in wire.h. No step waits for a running kernel. Whoever calls it, a child process
+ * or the worker thread itself, has opened the driver first. */
+#pragma once
+
+#include "daemon/executor/wire.h"
+
+typedef struct Executor Executor;
+
+/* Reports REPORT_READY or REPORT_DYING. The wire and its descriptors stay the caller's. */
+Executor *executor_new(const WireEnd *end, const char *uuid, bool simulated);
+/* Releases everything in order, which is only possible if executor_can_be_freed(). */
+void executor_free(Executor *executor);
+/* Otherwise work may still be on the GPU, and only the end of the process will stop it. */
+bool executor_can_be_freed(const Executor *executor);
+
+typedef enum {
+    EXECUTOR_WORKED,
+    EXECUTOR_WAITING,
+    EXECUTOR_ENDED, /* it was told to stop, or has reported that it is dying */
+} ExecutorStep;
+
+ExecutorStep executor_step(Executor *executor, int64_t now_ns);
+/* When to step again if no command comes first. */
+int64_t executor_deadline_ns(const Executor *executor, int64_t now_ns);
+
+/* The child process of `--isolation process`. Its arguments are the driver's library, the GPU's
+ * UUID, "simulated" or "real", and "spin" or "sleep"; its descriptors are the wire, the socket, its
+ * own doorbell and the worker's. */
+int executor_child_main(char **arguments);
+/* Asks to be woken by the next command. False if one is already there. */
+bool executor_await_command(Executor *executor);
+void executor_stay_awake(Executor *executor);

@@ -1,0 +1,50 @@
+/* A job inside an executor: its command, and everything that the command's ids and names mean. */
+#pragma once
+
+#include "daemon/executor/attachments.h"
+#include "daemon/executor/chain.h"
+#include "daemon/executor/layout.h"
+
+typedef struct {
+    Place place;
+    Attachment *source, *destination; /* regions, or NULL */
+    CUdeviceptr address;              /* a resident's from the start; the others' once launched */
+    uint32_t guarded; /* its entry in the slab's header, if it is outside the slab */
+} Binding;
+
+typedef union {
+    Kernel *kernel;
+    CUdeviceptr symbol;
+} Target;
+
+typedef struct {
+    GList link;
+    JobCommand *command;
+    Record *record; /* the task's own copy, whose arguments are patched in place */
+    Binding *bindings;
+    Target *targets; /* one for each step */
+
+    bool resolved;
+    bool solo; /* it makes driver calls of its own, and so shares no batch */
+    Layout layout;
+    uint32_t slab_offset;
+    CUdeviceptr pool_memory;
+
+    /* How it will be reported, if not as `ok`. */
+    ReportKind outcome;
+    GError *error;
+    char *log;
+} Task;
+
+Task *task_new(const JobCommand *command, size_t size_bytes);
+void task_free(Task *task);
+
+/* Calls `visit` with the id of each attachment that the task needs, until one returns false. */
+bool task_visit_attachments(const Task *task, bool (*visit)(uint64_t id, void *data), void *data);
+/* Once those are open: finds its kernels, checks its launches and lays out its buffers. */
+bool task_resolve(Task *task, Context *context, GHashTable *attachments, GError **error);
+/* Once its buffers have addresses: puts its steps on the stream. On failure some may have run. */
+bool task_enqueue(Task *task, Context *context, Chains *chains, CUstream stream, GError **error);
+
+/* As in "argument 3 of saxpy". */
+char *task_describe_buffer(const Task *task, uint32_t index);

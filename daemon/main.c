@@ -1,0 +1,248 @@
+/* gpuqd's command line, and the roles that its child processes play. */
+#include "daemon/error.h"
+#include "daemon/hardware.h"
+#include "daemon/log.h"
+#include "daemon/server/server.h"
+
+#include <fcntl.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define EXIT_USAGE 2
+
+static const char USAGE[] =
+    "Usage: gpuqd [OPTION]...\n"
+    "Share this machine's GPUs among programs, one kernel request at a time.\n"
+    "\n"
+    "  --socket PATH            listen here (default: $GPUQ_SOCKET, or this user's own socket)\n"
+    "  --state-dir DIR          keep detached jobs here (default: ~/.local/state/gpuq)\n"
+    "  --config FILE            read settings (default: ~/.config/gpuq/gpuqd.conf, if it exists)\n"
+    "  --isolation MODE         process (default): a bad kernel costs one job\n"
+    "                           thread: one process, which a bad kernel ends\n"
+    "  --simulate N             use N simulated GPUs, and no real one\n"
+    "  --simulate-memory SIZE   their memory: one size, or one for each with commas (default: 1G)\n"
+    "  --set SECTION.KEY=VALUE  any setting of the file, as in --set daemon.spares=1\n"
+    "  --background             return once the daemon is ready, logging to SOCKET.log\n"
+    "  --help, --version\n";
+
+static const struct {
+    const char *name;
+    int (*main)(char **arguments);
+    int argument_count;
+} ROLES[] = {
+    {"probe", devices_child_main, 1},
+    {"executor", executor_child_main, 4},
+    {"compiler", compiler_child_main, 1},
+    {"warden", warden_child_main, 0},
+};
+
+typedef struct {
+    const char *config_path;
+    GPtrArray *settings; /* "section.key=value" */
+    bool background, answered;
+} Flags;
+
+typedef struct {
+    const Config *config;
+    const Hardware *hardware;
+    int ready_fd; /* to the process that is waiting to return, or -1 */
+} Startup;
+
+static int play_role(int argc, char **argv)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(ROLES); i++) {
+        if (argc == 3 + ROLES[i].argument_count && g_str_equal(argv[2], ROLES[i].name)) {
+            child_enter(ROLES[i].name, ROLES[i].main == warden_child_main);
+            return ROLES[i].main(argv + 3);
+        }
+    }
+    return EXIT_USAGE;
+}
+
+static bool read_flags(Flags *flags, int argc, char **argv, GError **error)
+{
+    static const struct option OPTIONS[] = {
+        {"socket", required_argument, NULL, 'd'},
+        {"state-dir", required_argument, NULL, 'd'},
+        {"isolation", required_argument, NULL, 'd'},
+        {"simulate", required_argument, NULL, 'd'},
+        {"simulate-memory", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},
+        {"set", required_argument, NULL, 's'},
+        {"background", no_argument, NULL, 'b'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {NULL, 0, NULL, 0},
+    };
+    int option, index = 0;
+
+    opterr = 0;
+    while (!flags->answered && (option = getopt_long(argc, argv, ":h", OPTIONS, &index)) != -1) {
+        if (option == ':' || option == '?')
+            return fail(error, STATUS_INVALID,
+                        option == ':' ? "%s needs a value" : "unknown option %s; see gpuqd --help",
+                        argv[optind - 1]);
+        if (option == 'd') {
+            g_autofree char *key = g_strdelimit(g_strdup(OPTIONS[index].name), "-", '_');
+            g_ptr_array_add(flags->settings, g_strdup_printf("daemon.%s=%s", key, optarg));
+        } else if (option == 's') {
+            g_ptr_array_add(flags->settings, g_strdup(optarg));
+        } else if (option == 'c') {
+            flags->config_path = optarg;
+        } else if (option == 'b') {
+            flags->background = true;
+        } else {
+            fputs(option == 'h' ? USAGE : "gpuqd " GPUQ_VERSION "\n", stdout);
+            flags->answered = true;
+        }
+    }
+    return flags->answered || optind == argc ||
+           fail(error, STATUS_INVALID, "unexpected argument %s; see gpuqd --help", argv[optind]);
+}
+
+static void make_absolute(char **path, const char *fallback)
+{
+    g_autofree char *given = *path;
+
+    *path = g_canonicalize_filename(given ?: fallback, NULL);
+}
+
+static bool configure(Config *config, const Flags *flags, GError **error)
+{
+    g_autofree char *usual = g_build_filename(g_get_user_config_dir(), "gpuq", "gpuqd.conf", NULL);
+    g_autofree char *state_dir = g_build_filename(g_get_user_state_dir(), "gpuq", NULL);
+    const char *path = flags->config_path ?: g_file_test(usual, G_FILE_TEST_EXISTS) ? usual : NULL;
+    char user_socket[PATH_MAX];
+
+    /* One that was started on demand goes away again, unless the file says otherwise. */
+    config->idle_exit_ns = flags->background ? 600 * NS_PER_S : 0;
+    if (path && !config_read(config, path, error))
+        return false;
+    for (guint i = 0; i < flags->settings->len; i++) {
+        g_auto(GStrv) parts = g_strsplit(flags->settings->pdata[i], "=", 2);
+
+        if (g_strv_length(parts) != 2)
+            return fail(error, STATUS_INVALID, "--set takes SECTION.KEY=VALUE");
+        if (!config_set(config, parts[0], parts[1], error))
+            return false;
+    }
+    if (config->simulate_memory && !config->simulate)
+        return fail(error, STATUS_INVALID, "--simulate-memory needs --simulate");
+
+    socket_user_path(user_socket, sizeof user_socket);
+    config->socket = config->socket ?: g_strdup(socket_from_environment() ?: user_socket);
+    make_absolute(&config->state_dir, state_dir);
+    config->policy.user_device_bytes = config->quotas[RESOURCE_RESIDENT_BYTES];
+    config->policy.can_kill = config->isolation == ISOLATION_PROCESS;
+    /* No context of a process outlives a fault, so there a spare is of no use. */
+    config->policy.spares = config->policy.can_kill ? config->policy.spares : 0;
+    return true;
+}
+
+/* Returns in the child, with the descriptor on which to say that it is ready. The parent exits
+ * then, or as the child does. */
+static int go_to_background(void)
+{
+    int ends[2], status = 0;
+    pid_t pid = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+
+    if (pid < 0)
+        g_error("cannot fork: %s", g_strerror(errno));
+    if (pid == 0) {
+        close(ends[0]);
+        setsid();
+        return ends[1];
+    }
+    close(ends[1]);
+    if (read(ends[0], &(char){0}, 1) == 1)
+        _exit(0);
+    waitpid(pid, &status, 0);
+    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 1);
+}
+
+static void leave_terminal(const Startup *startup)
+{
+    g_autofree char *path = g_strconcat(startup->config->socket, ".log", NULL);
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    int log = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+    dup2(log >= 0 ? log : null, STDERR_FILENO);
+    close(log);
+    close(null);
+    if ((g_path_is_absolute(path) && chdir("/") < 0) || write(startup->ready_fd, "", 1) < 0)
+        g_warning("cannot leave the terminal: %s", g_strerror(errno));
+    close(startup->ready_fd);
+}
+
+static void on_ready(void *data)
+{
+    const Startup *startup = data;
+    const DeviceList *list = &startup->hardware->devices;
+
+    if (startup->ready_fd >= 0)
+        leave_terminal(startup);
+    for (unsigned i = 0; i < list->count; i++)
+        g_message("GPU %u: %s, sm_%u, %u MiB, %s", i, list->devices[i].name, list->devices[i].sm,
+                  (unsigned)(list->devices[i].memory_bytes >> 20), list->devices[i].uuid);
+    g_message("listening on %s", startup->config->socket);
+}
+
+static bool run(const Config *config, bool background, GError **error)
+{
+    Hardware hardware;
+    Startup startup = {config, &hardware, background ? go_to_background() : -1};
+    Listener listener;
+    struct rlimit files;
+
+    signal(SIGPIPE, SIG_IGN);
+    /* An ignored SIGCHLD is inherited, and would have children reaped behind the daemon's back. */
+    signal(SIGCHLD, SIG_DFL);
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+
+    if (!listener_open(&listener, config->socket, config->socket_group, error))
+        return false;
+
+    bool served = hardware_find(&hardware, config, error) &&
+                  server_run(&(ServerSpec){config, &hardware.devices, hardware.runners,
+                                           hardware.spare_cores, &listener, on_ready, &startup},
+                             error);
+    hardware_clear(&hardware);
+    listener_close(&listener);
+    return served;
+}
+
+int main(int argc, char **argv)
+{
+    static const GLogLevelFlags LEVELS[] = {[LEVEL_WARNING] = G_LOG_LEVEL_WARNING,
+                                            [LEVEL_INFO] = G_LOG_LEVEL_MESSAGE,
+                                            [LEVEL_DEBUG] = G_LOG_LEVEL_DEBUG};
+
+    if (argc > 1 && g_str_equal(argv[1], CHILD_FLAG))
+        return play_role(argc, argv);
+
+    g_autoptr(GPtrArray) settings = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GError) error = NULL;
+    Flags flags = {.settings = settings};
+    int status = 0;
+    Config config;
+
+    config_init(&config);
+    if (!read_flags(&flags, argc, argv, &error) ||
+        (!flags.answered && !configure(&config, &flags, &error))) {
+        status = EXIT_USAGE;
+    } else if (!flags.answered) {
+        log_init(LEVELS[config.log_level]);
+        status = run(&config, flags.background, &error) ? 0 : 1;
+    }
+    if (error)
+        fprintf(stderr, "gpuqd: %s\n", error->message);
+    config_clear(&config);
+    return status;
+}

@@ -1,0 +1,47 @@
+/* Compiling PTX to cubin in helper processes, in parallel and under a time limit, so that a
+ * compiler that crashes or hangs costs only the module that it was working on. */
+#pragma once
+
+#include "daemon/errands.h"
+#include "daemon/modules/image.h"
+
+#include <sys/types.h>
+
+typedef struct {
+    /* Given. */
+    uid_t uid; /* a helper works for one user in its life, and users take turns */
+    GBytes *ptx;
+    Arch arch;
+    const Device *device; /* one that has this architecture */
+    ErrandFunc done;      /* called with the compilation, through errands_finish() */
+    void *data;
+
+    /* Returned: a cubin or an error. The caller takes them. */
+    GBytes *cubin;
+    GError *error;
+    char *log;
+    bool may_pass_later; /* the failure was the helper's, not certainly the module's */
+} Compilation;
+
+typedef struct Compilers Compilers;
+
+Compilers *compilers_new(Errands *errands, const char *library, unsigned most, int64_t limit_ns);
+/* Fails every compilation that is not done, and waits for the helpers to be gone. */
+void compilers_free(Compilers *compilers);
+void compilers_submit(Compilers *compilers, Compilation *compilation);
+
+/* The helper. Its argument is the driver's library; its descriptors are a socket, on which these
+ * two messages alternate, and a file that holds the PTX and then the cubin followed by the log. */
+int compiler_child_main(char **arguments);
+
+typedef struct {
+    uint64_t ptx_bytes;
+    Arch arch;
+    char uuid[UUID_TEXT_BYTES];
+} CompileRequest;
+
+typedef struct {
+    uint64_t cubin_bytes; /* 0 if it failed */
+    uint64_t log_bytes;
+    bool unavailable; /* there is no compiler to be had now; the log says why */
+} CompileReply;

@@ -1,0 +1,154 @@
+/* A cubin is an ELF file. */
+#include "daemon/modules/image.h"
+
+#include "daemon/error.h"
+
+#include <elf.h>
+#include <inttypes.h>
+
+#define MACHINE_CUDA 190
+/* From this ABI version on, the architecture is in the flags' second byte. */
+#define ABI_SECOND_BYTE 8
+#define FLAG_ARCH_SPECIFIC_ABI_7 0x800
+/* Shared, local and uninitialised global memory, which take no room in the file. */
+#define SHT_CUDA_GLOBAL (SHT_LOPROC + 7)
+#define SHT_CUDA_LOCAL (SHT_LOPROC + 9)
+#define SHT_CUDA_SHARED (SHT_LOPROC + 10)
+#define SHT_CUDA_RESERVED_SHARED (SHT_LOPROC + 21)
+
+typedef struct {
+    const char *data;
+    size_t size_bytes;
+    Elf64_Ehdr header;
+} Elf;
+
+static bool require(const Elf *elf, uint64_t offset, uint64_t size_bytes, const char *part,
+                    GError **error)
+{
+    return range_fits(offset, size_bytes, elf->size_bytes) ||
+           fail(error, STATUS_INVALID,
+                "the cubin is truncated: it has %zu bytes, but its %s would end at byte %" PRIu64,
+                elf->size_bytes, part, offset + size_bytes);
+}
+
+/* An index that is out of range gives an empty section. */
+static Elf64_Shdr section_at(const Elf *elf, size_t index)
+{
+    Elf64_Shdr section = {0};
+
+    if (index < elf->header.e_shnum)
+        memcpy(&section, elf->data + elf->header.e_shoff + index * sizeof section, sizeof section);
+    return section;
+}
+
+static const char *string_at(const Elf *elf, size_t table_index, size_t offset)
+{
+    Elf64_Shdr table = section_at(elf, table_index);
+
+    return table.sh_type == SHT_STRTAB && offset < table.sh_size
+               ? elf->data + table.sh_offset + offset
+               : NULL;
+}
+
+static bool damaged(const char *what, GError **error)
+{
+    return fail(error, STATUS_INVALID, "the cubin is damaged: %s", what);
+}
+
+static bool check_header(Elf *elf, GError **error)
+{
+    const Elf64_Ehdr *header = &elf->header;
+
+    if (!require(elf, 0, sizeof *header, "header", error))
+        return false;
+    memcpy(&elf->header, elf->data, sizeof *header);
+    if (memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 || header->e_ident[EI_CLASS] != ELFCLASS64 ||
+        header->e_machine != MACHINE_CUDA)
+        return fail(
+            error, STATUS_INVALID,
+            "the module is an ELF file, but not a 64-bit cubin; nvcc makes one with -cubin");
+    if (header->e_shentsize != sizeof(Elf64_Shdr) || header->e_shnum == 0 ||
+        (header->e_phnum > 0 && header->e_phentsize != sizeof(Elf64_Phdr)))
+        return damaged("its tables have the wrong shape", error);
+    return require(elf, header->e_shoff, header->e_shnum * sizeof(Elf64_Shdr), "section headers",
+                   error) &&
+           require(elf, header->e_phoff, header->e_phnum * sizeof(Elf64_Phdr), "program headers",
+                   error);
+}
+
+static bool has_contents(const Elf64_Shdr *section)
+{
+    uint32_t type = section->sh_type;
+
+    return type != SHT_NULL && type != SHT_NOBITS && type != SHT_CUDA_GLOBAL &&
+           type != SHT_CUDA_LOCAL && type != SHT_CUDA_SHARED && type != SHT_CUDA_RESERVED_SHARED;
+}
+
+static bool check_extents(const Elf *elf, GError **error)
+{
+    for (size_t i = 0; i < elf->header.e_phnum; i++) {
+        Elf64_Phdr segment;
+
+        memcpy(&segment, elf->data + elf->header.e_phoff + i * sizeof segment, sizeof segment);
+        if (!require(elf, segment.p_offset, segment.p_filesz, "segments", error))
+            return false;
+    }
+    for (size_t i = 0; i < elf->header.e_shnum; i++) {
+        Elf64_Shdr section = section_at(elf, i);
+
+        if (has_contents(&section) &&
+            !require(elf, section.sh_offset, section.sh_size, "sections", error))
+            return false;
+        if (section.sh_type == SHT_STRTAB && section.sh_size > 0 &&
+            elf->data[section.sh_offset + section.sh_size - 1] != '\0')
+            return damaged("a string table has no end", error);
+    }
+    return true;
+}
+
+static bool read_symbols(const Elf *elf, const Elf64_Shdr *table, Traits *traits, GError **error)
+{
+    for (size_t i = 0; i < table->sh_size / sizeof(Elf64_Sym); i++) {
+        Elf64_Sym symbol;
+
+        memcpy(&symbol, elf->data + table->sh_offset + i * sizeof symbol, sizeof symbol);
+
+        const char *name = string_at(elf, table->sh_link, symbol.st_name);
+        const char *section =
+            string_at(elf, elf->header.e_shstrndx, section_at(elf, symbol.st_shndx).sh_name);
+        if (!name || !section)
+            return damaged("a symbol's name is outside its table", error);
+        traits->prints |= strcmp(name, "vprintf") == 0;
+        if (symbol.st_size > 0 && ELF64_ST_TYPE(symbol.st_info) != STT_SECTION &&
+            strncmp(section, ".nv.global", 10) == 0)
+            traits->stateful |= variable_is_state(name, strnlen(name, 1024), symbol.st_size == 1);
+    }
+    return true;
+}
+
+bool cubin_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error)
+{
+    Elf elf = {0};
+    unsigned symbol_tables = 0;
+
+    elf.data = g_bytes_get_data(bytes, &elf.size_bytes);
+    if (!check_header(&elf, error) || !check_extents(&elf, error))
+        return false;
+    for (size_t i = 0; i < elf.header.e_shnum; i++) {
+        Elf64_Shdr section = section_at(&elf, i);
+
+        if (!string_at(&elf, elf.header.e_shstrndx, section.sh_name))
+            return damaged("a section's name is outside its table", error);
+        if (section.sh_type == SHT_SYMTAB && symbol_tables++ > 0)
+            return damaged("it has two symbol tables", error);
+        if (section.sh_type == SHT_SYMTAB && !read_symbols(&elf, &section, traits, error))
+            return false;
+    }
+
+    uint32_t flags = elf.header.e_flags;
+    if (elf.header.e_ident[EI_ABIVERSION] >= ABI_SECOND_BYTE)
+        *arch = (Arch){(flags >> 8) & 0xff, '\0'};
+    else
+        *arch = (Arch){flags & 0xff, flags & FLAG_ARCH_SPECIFIC_ABI_7 ? 'a' : '\0'};
+    return true;
+}

@@ -1,0 +1,58 @@
+/* Reading a module's image: PTX, a cubin or a fatbin. The driver's loader takes no length and
+ * trusts what it is given, so every table is bounded here first. */
+#pragma once
+
+#include "daemon/executor/devices.h"
+
+/* A compute capability, as in "sm_90a". */
+typedef struct {
+    unsigned sm;
+    char suffix; /* 'a' for that GPU only, 'f' for its family, or 0 */
+} Arch;
+
+/* What a module's code does that limits what may run beside it. */
+typedef struct {
+    bool prints;   /* its output can be told from another job's only if it runs alone */
+    bool stateful; /* it has __device__ variables, which two jobs at once would share */
+} Traits;
+
+/* How one GPU gets the module. */
+typedef struct {
+    GBytes *code; /* NULL if this GPU cannot run it */
+    bool is_ptx;
+    Arch arch; /* to compile it for */
+} Route;
+
+typedef struct {
+    const char *format;
+    char targets[128];
+    Traits traits;
+    unsigned route_count;
+    Route *routes; /* one for each GPU */
+} Image;
+
+/* Fails as `invalid` if it is no sound image, and as `compile_error` if it is for other GPUs. A
+ * simulated GPU is given a fatbin's PTX, whatever else that holds. */
+bool image_read(Image *image, GBytes *bytes, const DeviceList *devices, bool simulated,
+                GError **error);
+void image_clear(Image *image);
+
+/* The readers of each format, for image.c. */
+
+bool ptx_detect(const char *text, size_t size_bytes);
+/* Returns the text without a BOM, carriage returns or trailing NULs. */
+GBytes *ptx_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error);
+bool cubin_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error);
+/* The compiler's own constants are stored as variables, but nothing writes to them. */
+bool variable_is_state(const char *name, size_t name_bytes, bool one_byte);
+
+typedef struct {
+    bool is_ptx;
+    Arch arch;
+    GBytes *packed;
+    uint64_t flags, unpacked_bytes;
+} FatbinEntry;
+
+/* Returns an array of FatbinEntry. */
+GArray *fatbin_read(GBytes *bytes, GError **error);
+GBytes *fatbin_unpack(const FatbinEntry *entry, GError **error);

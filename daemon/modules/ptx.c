@@ -1,0 +1,115 @@
+/* The little that the daemon reads of PTX. The rest is the compiler's business. */
+#include "daemon/modules/image.h"
+
+#include "daemon/error.h"
+
+typedef struct {
+    const char *start;
+    size_t length;
+} Word;
+
+static bool is_word_character(char c)
+{
+    return g_ascii_isalnum(c) || c == '_' || c == '$' || c == '%' || c == '.' || c == ':';
+}
+
+static const char *skip_past(const char *text, const char *end)
+{
+    const char *found = strstr(text, end);
+
+    return found ? found + strlen(end) : text + strlen(text);
+}
+
+/* The next word or punctuation mark outside comments and strings; empty at the end. */
+static Word next_word(const char **cursor)
+{
+    const char *c = *cursor;
+
+    for (;;) {
+        if (g_ascii_isspace(*c))
+            c++;
+        else if (c[0] == '/' && (c[1] == '/' || c[1] == '*'))
+            c = skip_past(c + 2, c[1] == '/' ? "\n" : "*/");
+        else if (*c == '"')
+            c = skip_past(c + 1, "\"");
+        else
+            break;
+    }
+
+    Word word = {c, *c != '\0'};
+    while (is_word_character(*c) && is_word_character(c[word.length]))
+        word.length++;
+    *cursor = c + word.length;
+    return word;
+}
+
+static bool begins(Word word, const char *text)
+{
+    return word.length >= strlen(text) && memcmp(word.start, text, strlen(text)) == 0;
+}
+
+static bool is(Word word, const char *text)
+{
+    return word.length == strlen(text) && begins(word, text);
+}
+
+/* The cursor is just past a ".global" that begins a declaration. */
+static bool declares_state(const char *cursor)
+{
+    Word word = next_word(&cursor);
+
+    /* There are only so many qualifiers before the name. */
+    for (int i = 0; i < 8 && word.length && (*word.start == '.' || g_ascii_isdigit(*word.start));
+         i++)
+        word = next_word(&cursor);
+    return variable_is_state(word.start, word.length, strncmp(cursor, "[1];", 4) == 0);
+}
+
+static void scan(const char *cursor, Arch *arch, Traits *traits)
+{
+    Word previous = {"", 0};
+
+    for (Word word; (word = next_word(&cursor)).length; previous = word) {
+        if (is(previous, ".target") && begins(word, "sm_") && !arch->sm) {
+            char *end;
+
+            arch->sm = MIN(g_ascii_strtoull(word.start + 3, &end, 10), 9999);
+            arch->suffix = *end == 'a' || *end == 'f' ? *end : '\0';
+        } else if (is(word, "vprintf")) {
+            traits->prints = true;
+        } else if (begins(word, ".global") && !begins(previous, ".ptr") && !traits->stateful) {
+            traits->stateful = declares_state(cursor);
+        }
+    }
+}
+
+bool ptx_detect(const char *text, size_t size_bytes)
+{
+    while (size_bytes > 0 && text[size_bytes - 1] == '\0')
+        size_bytes--;
+    return !memchr(text, '\0', size_bytes) &&
+           (memmem(text, size_bytes, ".version", 8) || memmem(text, size_bytes, ".entry", 6));
+}
+
+GBytes *ptx_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error)
+{
+    gsize size_bytes;
+    const char *from = g_bytes_get_data(bytes, &size_bytes);
+    size_t length = 0, end = size_bytes ? strnlen(from, size_bytes) : 0;
+    char *text = g_try_malloc(end + 1);
+
+    if (!text) {
+        fail(error, STATUS_BUSY, "the daemon has no memory for %zu bytes of PTX", end);
+        return NULL;
+    }
+    for (size_t i = end >= 3 && memcmp(from, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < end; i++) {
+        /* The compiler refuses anything but ASCII, even in a comment. */
+        if (from[i] != '\r')
+            text[length++] = from[i] & 0x80 ? '?' : from[i];
+        else if (i + 1 == end || from[i + 1] != '\n')
+            text[length++] = '\n';
+    }
+    text[length] = '\0';
+    scan(text, arch, traits);
+    return g_bytes_new_take(text, length);
+}

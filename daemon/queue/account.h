@@ -1,0 +1,55 @@
+/* What each user holds, against that user's quotas and the whole daemon's limits. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+typedef enum {
+    RESOURCE_CONNECTIONS,
+    RESOURCE_DESCRIPTORS,
+    RESOURCE_HANDLES, /* modules and residents */
+    RESOURCE_JOBS,
+    RESOURCE_QUEUED_BYTES,
+    RESOURCE_PINNED_BYTES,
+    RESOURCE_RESIDENT_BYTES,
+    RESOURCE_COUNT
+} Resource;
+
+typedef struct {
+    const uint64_t *limits; /* one for each Resource */
+    uint64_t used[RESOURCE_COUNT];
+} Budget;
+
+/* An account lasts as long as the daemon, so that reconnecting gains nothing. */
+typedef struct {
+    uid_t uid;
+
+    /* The loop thread's. */
+    Budget budget;
+    Budget *machine;
+
+    /* The queue's, under the fleet's lock. */
+    int64_t share_ns; /* GPU time, but never far behind the others', so that idling saves up none */
+    int64_t floor_ns; /* the share of its connection that was last served */
+    GSequence *bands;
+    GSequenceIter *place; /* among the accounts that have jobs queued */
+    uint64_t gpu_ns;
+    uint64_t device_bytes; /* its residents, and its jobs in flight */
+} Account;
+
+Account *account_new(uid_t uid, const uint64_t *quotas, Budget *machine);
+void account_free(Account *account);
+
+/* A charge lives in the thing that it pays for. A zeroed one is empty. */
+typedef struct {
+    Account *account;
+    Resource resource;
+    uint64_t amount;
+} Charge;
+
+/* Fails as `too_large` if `amount` could never be granted, and as `busy` if it cannot be now. */
+bool account_charge(Account *account, Resource resource, uint64_t amount, Charge *charge,
+                    GError **error);
+void charge_refund(Charge *charge);

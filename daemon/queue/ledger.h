@@ -1,0 +1,53 @@
+/* One GPU's memory. What the daemon allocates for jobs and residents is counted; the rest, which is
+ * contexts, modules and other programs, is measured now and then. */
+#pragma once
+
+#include <glib.h>
+#include <stdint.h>
+
+/* The driver hands out device memory in units of this. */
+#define LEDGER_GRAIN_BYTES (UINT64_C(2) << 20)
+
+typedef struct {
+    uint64_t total_bytes;
+    uint64_t other_bytes;
+    uint64_t resident_bytes;
+    uint64_t flight_bytes;
+} Ledger;
+
+/* What is allowed for one executor's context. */
+static inline uint64_t ledger_context_bytes(uint64_t total_bytes)
+{
+    return CLAMP(total_bytes / 16, UINT64_C(32) << 20, UINT64_C(1) << 30);
+}
+
+/* The most that a job could ever be given. */
+static inline uint64_t ledger_capacity_bytes(uint64_t total_bytes)
+{
+    return total_bytes - MIN(total_bytes, ledger_context_bytes(total_bytes));
+}
+
+static inline uint64_t ledger_used_bytes(const Ledger *ledger)
+{
+    return MIN(ledger->other_bytes + ledger->resident_bytes + ledger->flight_bytes,
+               ledger->total_bytes);
+}
+
+static inline uint64_t ledger_room_bytes(const Ledger *ledger)
+{
+    return ledger->total_bytes - ledger_used_bytes(ledger);
+}
+
+/* The room there would be if every job in flight had ended. */
+static inline uint64_t ledger_idle_room_bytes(const Ledger *ledger)
+{
+    return ledger->total_bytes -
+           MIN(ledger->other_bytes + ledger->resident_bytes, ledger->total_bytes);
+}
+
+/* `free_bytes` was read while no job's memory was allocated or cached. */
+static inline void ledger_measure(Ledger *ledger, uint64_t free_bytes)
+{
+    ledger->other_bytes =
+        ledger->total_bytes - MIN(free_bytes + ledger->resident_bytes, ledger->total_bytes);
+}

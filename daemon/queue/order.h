@@ -1,0 +1,26 @@
+/* The order of the jobs that touch a resident, and the damage that a failed writer leaves.
+ *
+ * Each resident lists its unfinished uses in submission order. They are sent to one stream in that
+ * order, without waiting for each other, so a job can learn only as it ends that its input was
+ * spoiled. Damage is handed down the list from each use to the next. */
+#pragma once
+
+#include "daemon/queue/job.h"
+
+void order_join(Job *job);
+/* Whether everything ahead of the job has been sent. */
+bool order_is_ready(const Job *job);
+/* Why the job's input is spoiled, as far as is known yet, or NULL. */
+const char *order_damage(const Job *job);
+bool order_writes(const Job *job);
+/* Whether a later writer has been sent, so that running this job again would read the wrong data.
+ */
+bool order_is_overtaken(const Job *job);
+/* The job was sent in vain. Until it has ended, the jobs behind it go one at a time. */
+void order_displace(Job *job);
+/* The job has its status. `ran` says that it may have touched its residents. */
+void order_leave(Job *job, bool ran);
+
+/* A writer was refused before it could join. */
+void order_refuse(Resident *resident, Status status, const char *message);
+void resident_clear_order(Resident *resident);

@@ -1,0 +1,38 @@
+/* The one shared queue: who runs next. The user who has had the least GPU time goes first; among
+ * that user's jobs, the highest priority; among equals, the connection that has had the least; and
+ * within a connection, the oldest job that can run on the GPU that is asking. */
+#pragma once
+
+#include "daemon/queue/job.h"
+
+typedef struct {
+    GSequence *accounts;
+    int64_t floor_ns; /* the share of the account that was last served */
+    size_t length;
+    GpuMask wanted; /* the GPUs that some queued job could run on */
+    unsigned flows_wanting[PROTOCOL_MAX_DEVICES];
+} Queue;
+
+void queue_init(Queue *queue);
+void queue_clear(Queue *queue);
+
+void tenant_init(Tenant *tenant, Account *account, uint64_t domain);
+void tenant_clear(Tenant *tenant);
+
+/* A job takes its place by its id, so one that comes back goes ahead of those submitted later. */
+void queue_push(Queue *queue, Job *job);
+void queue_remove(Queue *queue, Job *job);
+
+typedef enum {
+    OFFER_TAKE,
+    OFFER_PASS, /* offer the next connection's job */
+    OFFER_STOP,
+} OfferAnswer;
+
+/* Offers jobs in turn, and removes and returns the one that is taken. `answer` leaves the queue as
+ * it is. */
+Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, void *data),
+                 void *data);
+
+/* Counts GPU time against a connection and its user. A negative time corrects an estimate. */
+void queue_charge(Tenant *tenant, int32_t priority, int64_t gpu_ns);

@@ -1,0 +1,16 @@
+/* The listening socket. A lock file beside it says whether its daemon is alive. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+typedef struct {
+    char *path, *lock_path;
+    int fd, lock_fd;
+} Listener;
+
+/* Refuses a live socket and replaces a stale one. Only the owner and `group`, which may be NULL,
+ * can connect. Clients that come before the daemon is ready wait in the backlog. */
+bool listener_open(Listener *listener, const char *path, const char *group, GError **error);
+/* Removes the socket. It may be called again. */
+void listener_close(Listener *listener);

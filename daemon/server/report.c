@@ -1,0 +1,233 @@
+/* What the daemon tells of itself. Totals are anybody's to see; who is behind them, only that
+ * user's and the admins'. */
+#include "daemon/server/request.h"
+
+#include "daemon/list.h"
+#include "daemon/server/ticket.h"
+
+#include <unistd.h>
+
+#define MAX_LISTED_JOBS 10000
+
+static const char *const SEAT_STATES[] = {[SEAT_STARTING] = "starting",
+                                          [SEAT_SPARE] = "spare",
+                                          [SEAT_ACTIVE] = "active",
+                                          [SEAT_STOPPING] = "stopping"};
+static const char *const JOB_STATES[] = {
+    [JOB_COMPILING] = "compiling", [JOB_QUEUED] = "queued", [JOB_RUNNING] = "running"};
+
+static bool may_see(const Connection *asker, const Account *account)
+{
+    return asker->is_admin || account == connection_account(asker);
+}
+
+static cJSON *append_object(cJSON *array)
+{
+    cJSON *object = cJSON_CreateObject();
+
+    cJSON_AddItemToArray(array, object);
+    return object;
+}
+
+cJSON *report_device(const Device *device, unsigned index)
+{
+    cJSON *object = cJSON_CreateObject();
+
+    json_add_uint(object, "index", index);
+    cJSON_AddStringToObject(object, "uuid", device->uuid);
+    cJSON_AddStringToObject(object, "name", device->name);
+    json_add_uint(object, "sm", device->sm);
+    json_add_uint(object, "memory_bytes", device->memory_bytes);
+    return object;
+}
+
+/* Returns how many jobs it is running. */
+static size_t add_gpu(cJSON *array, const Gpu *gpu, const Connection *asker, int64_t now_ns)
+{
+    cJSON *object = report_device(&gpu->device, gpu->index);
+    cJSON *executors = cJSON_CreateArray();
+    size_t running = 0;
+    const Seat *seat;
+
+    list_for_each(seat, &gpu->seats) {
+        cJSON *executor = append_object(executors);
+
+        json_add_uint(executor, "pid", seat->pid);
+        cJSON_AddStringToObject(executor, "state", SEAT_STATES[seat->state]);
+        if (seat->account && may_see(asker, seat->account))
+            json_add_uint(executor, "uid", seat->account->uid);
+        running += seat->flights.length;
+    }
+    cJSON_AddStringToObject(object, "health", gpu->sickness ? "set_aside" : "ok");
+    cJSON_AddStringToObject(object, "reason", gpu->sickness ?: "");
+    json_add_uint(object, "memory_used_bytes", ledger_used_bytes(&gpu->ledger));
+    json_add_uint(object, "resident_bytes", gpu->ledger.resident_bytes);
+    json_add_uint(object, "running", running);
+    json_add_uint(object, "jobs_ended", gpu->jobs_ended);
+    json_add_uint(object, "busy_ms",
+                  (gpu->busy_ns + (running ? MAX(now_ns - gpu->clocks_ns, 0) : 0)) / NS_PER_MS);
+    json_add_uint(object, "restarts", gpu->restarts);
+    cJSON_AddItemToObject(object, "executors", executors);
+    cJSON_AddItemToArray(array, object);
+    return running;
+}
+
+static int compare_uids(const void *a, const void *b)
+{
+    uid_t first = ((const Account *)a)->uid, second = ((const Account *)b)->uid;
+
+    return (first > second) - (first < second);
+}
+
+static void add_users(cJSON *array, const Connection *asker)
+{
+    g_autoptr(GList) accounts =
+        g_list_sort(g_hash_table_get_values(asker->server->accounts), compare_uids);
+
+    for (const GList *link = accounts; link; link = link->next) {
+        const Account *account = link->data;
+        const uint64_t *used = account->budget.used;
+
+        if (!may_see(asker, account))
+            continue;
+
+        cJSON *user = append_object(array);
+        json_add_uint(user, "uid", account->uid);
+        json_add_uint(user, "connections", used[RESOURCE_CONNECTIONS]);
+        json_add_uint(user, "descriptors", used[RESOURCE_DESCRIPTORS]);
+        json_add_uint(user, "handles", used[RESOURCE_HANDLES]);
+        json_add_uint(user, "jobs", used[RESOURCE_JOBS]);
+        json_add_uint(user, "gpu_ms", account->gpu_ns / NS_PER_MS);
+        json_add_uint(user, "device_bytes", account->device_bytes);
+        json_add_uint(user, "pinned_bytes", used[RESOURCE_PINNED_BYTES]);
+        json_add_uint(user, "queued_bytes", used[RESOURCE_QUEUED_BYTES]);
+    }
+}
+
+static void add_fleet(cJSON *reply, const Connection *asker)
+{
+    Server *server = asker->server;
+    cJSON *jobs = cJSON_AddObjectToObject(reply, "jobs");
+    cJSON *devices = cJSON_AddArrayToObject(reply, "devices");
+    const Fleet *fleet = crew_lock(server->crew);
+    uint64_t ended[STATUS_COUNT];
+    size_t running = 0;
+    const Job *job;
+
+    for (unsigned i = 0; i < fleet->gpu_count; i++)
+        running += add_gpu(devices, &fleet->gpus[i], asker, clock_now_ns());
+    json_add_uint(jobs, "compiling",
+                  server->unfinished - fleet->queue.length - running - fleet->ended.length);
+    json_add_uint(jobs, "queued", fleet->queue.length);
+    json_add_uint(jobs, "running", running);
+    memcpy(ended, server->ended, sizeof ended);
+    list_for_each(job, &fleet->ended)
+        ended[job->status]++;
+    add_users(cJSON_AddArrayToObject(reply, "users"), asker);
+    crew_unlock(server->crew);
+
+    cJSON *by_status = cJSON_AddObjectToObject(jobs, "ended");
+    for (Status status = 0; status < STATUS_COUNT; status++) {
+        if (status != STATUS_DISCONNECTED)
+            json_add_uint(by_status, status_name(status), ended[status]);
+    }
+}
+
+bool report_status(Request *request, GError **error G_GNUC_UNUSED)
+{
+    const Server *server = request->connection->server;
+    const ModuleCacheStats *stats = module_cache_stats(server->modules);
+    cJSON *reply = reply_new(STATUS_OK, NULL);
+
+    cJSON_AddStringToObject(reply, "version", GPUQ_VERSION);
+    json_add_uint(reply, "pid", getpid());
+    json_add_uint(reply, "uptime_s", (clock_now_ns() - server->started_ns) / NS_PER_S);
+    cJSON_AddStringToObject(reply, "isolation",
+                            server->config->isolation == ISOLATION_THREAD ? "thread" : "process");
+    cJSON_AddBoolToObject(reply, "simulated", server->config->simulate > 0);
+    cJSON_AddBoolToObject(reply, "spinning", server->spin);
+    cJSON_AddBoolToObject(reply, "draining", server->draining || server->phase >= SERVER_FINISHING);
+    json_add_uint(reply, "connections", server->connections.length);
+    add_fleet(reply, request->connection);
+
+    cJSON *modules = cJSON_AddObjectToObject(reply, "modules");
+    json_add_uint(modules, "cached", stats->modules);
+    json_add_uint(modules, "cached_bytes", stats->bytes);
+    json_add_uint(modules, "hits", stats->hits);
+    json_add_uint(modules, "misses", stats->misses);
+    request_reply(request, reply);
+    return true;
+}
+
+typedef struct {
+    const Ticket *ticket;
+    JobState state;
+    int device;
+} Listing;
+
+static void add_job(cJSON *array, const Listing *listing, int64_t now_ns)
+{
+    const Ticket *ticket = listing->ticket;
+    const DeviceList *devices = ticket->connection->server->devices;
+    g_autofree char *kernel = g_strndup(ticket_kernel(ticket), 256);
+    cJSON *object = append_object(array);
+
+    json_add_uint(object, "job", ticket->job.id);
+    json_add_uint(object, "uid", connection_account(ticket->connection)->uid);
+    cJSON_AddStringToObject(object, "state", JOB_STATES[listing->state]);
+    cJSON_AddStringToObject(object, "kernel", kernel);
+    cJSON_AddNumberToObject(object, "priority", ticket->job.record->priority);
+    json_add_uint(object, "age_ms", (now_ns - ticket->job.accepted_ns) / NS_PER_MS);
+    cJSON_AddStringToObject(object, "device",
+                            listing->state == JOB_RUNNING ? devices->devices[listing->device].uuid
+                                                          : "");
+}
+
+static int compare_listings(const void *a, const void *b)
+{
+    uint64_t first = ((const Listing *)a)->ticket->job.id,
+             second = ((const Listing *)b)->ticket->job.id;
+
+    return (first > second) - (first < second);
+}
+
+bool report_jobs(Request *request, GError **error G_GNUC_UNUSED)
+{
+    Server *server = request->connection->server;
+    g_autoptr(GArray) listings = g_array_new(false, false, sizeof(Listing));
+    const Connection *connection;
+    size_t omitted = 0, busy = 0;
+
+    list_for_each(connection, &server->connections)
+        busy += connection->tickets.length > 0 &&
+                may_see(request->connection, connection_account(connection));
+
+    /* Each connection's oldest, so that one long queue does not hide the others. */
+    crew_lock(server->crew);
+    list_for_each(connection, &server->connections) {
+        size_t room = may_see(request->connection, connection_account(connection))
+                          ? connection->tickets.length
+                          : 0;
+        size_t shown = MIN(room, MAX(MAX_LISTED_JOBS / MAX(busy, 1), 1));
+
+        omitted += room - shown;
+        for (const GList *link = connection->tickets.head; shown-- > 0; link = link->next) {
+            const Ticket *ticket = link->data;
+
+            if (ticket->job.state != JOB_ENDED)
+                g_array_append_vals(listings,
+                                    &(Listing){ticket, ticket->job.state, ticket->job.device}, 1);
+        }
+    }
+    crew_unlock(server->crew);
+
+    cJSON *reply = reply_new(STATUS_OK, NULL);
+    cJSON *jobs = cJSON_AddArrayToObject(reply, "jobs");
+    int64_t now_ns = clock_now_ns();
+    g_array_sort(listings, compare_listings);
+    for (guint i = 0; i < listings->len; i++)
+        add_job(jobs, &g_array_index(listings, Listing, i), now_ns);
+    json_add_uint(reply, "omitted", omitted);
+    request_reply(request, reply);
+    return true;
+}

@@ -1,0 +1,216 @@
+/* Which of the jobs that the queue offers a GPU takes. The window in flight is kept short, in
+ * estimated GPU time, so that the queue decides the order and not the driver. */
+#include "daemon/worker/internal.h"
+
+#include <inttypes.h>
+
+#define WINDOW_NS (2 * NS_PER_MS)
+/* Past the window, a second job may wait behind the first if neither is longer than this, and a
+ * third if it is mostly copies, so that both directions of the bus stay busy. */
+#define PIPELINE_NS (25 * NS_PER_MS)
+#define PIPELINE_DMA_BYTES (1 << 20)
+/* With this much in flight, a GPU leaves jobs to an idle one. */
+#define SHARE_NS (100 * NS_PER_US)
+#define SURVEY_INTERVAL_NS (500 * NS_PER_MS)
+#define QUOTA_RETRY_NS (10 * NS_PER_MS)
+
+typedef struct {
+    Gpu *gpu;
+    int64_t now_ns;
+    unsigned flights; /* not counting stalled seats */
+    int64_t load_ns;
+    bool offered, full;
+    bool memory_reserved; /* for an earlier job, which later ones must not starve */
+    Seat *seat;           /* for the job just taken, or NULL if it has been given its result */
+} Round;
+
+static bool is_stalled(const Seat *seat, int64_t now_ns)
+{
+    const Job *oldest = list_first(&seat->flights);
+
+    return oldest && now_ns - oldest->sent_ns >= STALL_NS;
+}
+
+static bool window_has_room(const Round *round, const Job *job)
+{
+    int64_t estimate_ns = job_estimate_ns(job);
+    bool copies = job->dma_bytes >= PIPELINE_DMA_BYTES &&
+                  (!job->program || 2 * job->program->gpu_ns < estimate_ns);
+
+    return round->flights == 0 || round->load_ns + estimate_ns <= WINDOW_NS ||
+           (round->flights < (copies ? 3 : 2) && estimate_ns <= PIPELINE_NS &&
+            round->load_ns <= round->flights * PIPELINE_NS);
+}
+
+static bool is_surveying(const Gpu *gpu)
+{
+    const Seat *seat;
+
+    list_for_each(seat, &gpu->seats) {
+        if (seat->surveying || seat->state == SEAT_STOPPING)
+            return true;
+    }
+    return false;
+}
+
+/* Every executor gives back what it has cached, and says how much is free then. */
+static void survey(Gpu *gpu, int64_t now_ns)
+{
+    Seat *seat;
+
+    list_for_each(seat, &gpu->seats) {
+        if (seat->state == SEAT_ACTIVE && !is_stalled(seat, now_ns)) {
+            seat->surveying = true;
+            seat_post(seat, (Letter){.command = COMMAND_SURVEY});
+        }
+    }
+    gpu->survey_at_ns = now_ns + SURVEY_INTERVAL_NS;
+}
+
+void gpu_note_shortage(Gpu *gpu)
+{
+    gpu->ledger.other_bytes = gpu->ledger.total_bytes;
+    gpu->survey_at_ns = 0;
+}
+
+/* The job does not fit now. Returns whether room is being made for it. */
+static bool make_room(Round *round, const Seat *seat, uint64_t needed_bytes)
+{
+    Gpu *gpu = round->gpu;
+    uint64_t room_bytes = ledger_idle_room_bytes(&gpu->ledger);
+
+    if (needed_bytes <= room_bytes || is_surveying(gpu))
+        return true;
+    if (round->now_ns >= gpu->survey_at_ns) {
+        if (gpu->ledger.flight_bytes == 0)
+            survey(gpu, round->now_ns);
+        return true;
+    }
+    return roster_shed(gpu, seat, needed_bytes - room_bytes, round->now_ns);
+}
+
+static OfferAnswer weigh_memory(Round *round, Seat *seat, Job *job)
+{
+    Gpu *gpu = round->gpu;
+    /* After a shortage, even a job with no buffers of its own waits for a fresh measurement. */
+    uint64_t needed_bytes = MAX(job->device_bytes, job->shortages ? LEDGER_GRAIN_BYTES : 0);
+
+    if (needed_bytes > 0 && round->memory_reserved)
+        return OFFER_PASS;
+    if (job->device_bytes > 0 && job->tenant->account->device_bytes + job->device_bytes >
+                                     gpu->fleet->policy.user_device_bytes) {
+        gpu_check_by(gpu, round->now_ns + QUOTA_RETRY_NS);
+        return OFFER_PASS;
+    }
+    if (needed_bytes <= ledger_room_bytes(&gpu->ledger)) {
+        round->seat = seat;
+        return OFFER_TAKE;
+    }
+    if (make_room(round, seat, needed_bytes)) {
+        round->memory_reserved = true;
+        return OFFER_PASS;
+    }
+    if (job->clears) {
+        /* Its client is waiting, and may be the only one who can free anything. */
+        job_set_result(job, STATUS_BUSY,
+                       "GPU %u has %" PRIu64 " bytes free, and the resident needs %" PRIu64,
+                       gpu->index, ledger_idle_room_bytes(&gpu->ledger), needed_bytes);
+        return OFFER_TAKE;
+    }
+    gpu_check_by(gpu, gpu->survey_at_ns);
+    return OFFER_PASS;
+}
+
+static OfferAnswer weigh_seat(Round *round, Job *job)
+{
+    Seat *seat = roster_seat_for(round->gpu, job, round->now_ns);
+
+    if (!seat || seat->held || seat->exclusive || seat->clogged || seat->surveying ||
+        is_stalled(seat, round->now_ns))
+        return OFFER_PASS;
+    if (seat->flights.length >= seat->window ||
+        (seat->flights.length > 0 && seat_needs_idle_for(seat, job))) {
+        seat->held = true;
+        return OFFER_PASS;
+    }
+    return weigh_memory(round, seat, job);
+}
+
+static OfferAnswer weigh_on_sick_gpu(const Gpu *gpu, Job *job)
+{
+    if (!(gpu->fleet->lost & gpu_bit(gpu->index)))
+        return OFFER_STOP;
+    if (job->gpus & ~gpu->fleet->lost)
+        return OFFER_PASS;
+    job_set_result(job, STATUS_INTERRUPTED, "every GPU that could run it is set aside; GPU %u: %s",
+                   gpu->index, gpu->sickness);
+    return OFFER_TAKE;
+}
+
+static OfferAnswer weigh(Job *job, void *data)
+{
+    Round *round = data;
+    Gpu *gpu = round->gpu;
+
+    round->offered = true;
+    round->seat = NULL;
+    if (gpu->sickness)
+        return weigh_on_sick_gpu(gpu, job);
+    if (order_damage(job)) {
+        job->status = STATUS_INTERRUPTED;
+        return OFFER_TAKE;
+    }
+    if (!order_is_ready(job))
+        return OFFER_PASS;
+    if (round->now_ns < job->not_before_ns) {
+        gpu_check_by(gpu, job->not_before_ns);
+        return OFFER_PASS;
+    }
+    if (round->load_ns >= SHARE_NS && (job->gpus & gpu->fleet->hungry))
+        return OFFER_PASS;
+    if (!window_has_room(round, job)) {
+        round->full = true;
+        return OFFER_STOP;
+    }
+    return weigh_seat(round, job);
+}
+
+void gpu_dispatch(Gpu *gpu, int64_t now_ns)
+{
+    Fleet *fleet = gpu->fleet;
+    GpuMask self = gpu_bit(gpu->index);
+    Round round = {.gpu = gpu, .now_ns = now_ns};
+    bool idle = true;
+    Seat *seat;
+    Job *job;
+
+    fleet->hungry &= ~self;
+    fleet->full &= ~self;
+    gpu->executor_wanted = false;
+    list_for_each(seat, &gpu->seats) {
+        seat->held = false;
+        if (seat->state != SEAT_ACTIVE)
+            continue;
+        idle &= seat->flights.length == 0;
+        if (!is_stalled(seat, now_ns)) {
+            round.flights += seat->flights.length;
+            round.load_ns += seat->load_ns;
+        }
+    }
+
+    while ((job = queue_offer(&fleet->queue, gpu->index, weigh, &round))) {
+        round.offered = false;
+        if (!round.seat) {
+            fleet_end(fleet, job, false);
+            continue;
+        }
+        seat_send(round.seat, job, now_ns);
+        round.flights++;
+        round.load_ns += job->estimate_ns;
+        idle = false;
+    }
+
+    fleet->pokes |= fleet->hungry & fleet->queue.wanted;
+    fleet->full |= round.full ? self : 0;
+    fleet->hungry |= idle && !round.offered && !gpu->sickness ? self : 0;
+}

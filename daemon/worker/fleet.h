@@ -1,0 +1,160 @@
+/* All that decides what runs where, and what follows a failure: the queue, the GPUs, and a seat for
+ * each executor. It is one state machine, under one lock, that does no I/O and is told the time.
+ * It asks for things by changing a seat, and crew.c makes the world match.
+ *
+ *   fleet.c     jobs coming in and going out       roster.c    starting and retiring executors
+ *   dispatch.c  which job a GPU takes next         recovery.c  reports, deadlines and deaths */
+#pragma once
+
+#include "daemon/executor/devices.h"
+#include "daemon/executor/wire.h"
+#include "daemon/queue/ledger.h"
+#include "daemon/queue/queue.h"
+#include "protocol/spin.h"
+
+typedef struct {
+    uint64_t spares;         /* for each GPU */
+    uint64_t executors;      /* with a domain, on one GPU */
+    uint64_t user_executors; /* the same, for one user */
+    uint64_t user_device_bytes;
+    int64_t executor_idle_ns;
+    int64_t load_ns; /* for an executor to start, or to get a job ready */
+    bool can_kill;   /* an executor can be ended without ending the daemon */
+} Policy;
+
+typedef enum {
+    SEAT_STARTING,
+    SEAT_SPARE,
+    SEAT_ACTIVE,
+    SEAT_STOPPING,
+} SeatState;
+
+/* A command that is yet to be sent. The pointers stay valid while the seat exists, since the job
+ * that needs them is in flight. */
+typedef struct {
+    uint32_t command;
+    union {
+        Job *job;
+        Asset *asset;
+        uint64_t id;
+    };
+} Letter;
+
+typedef struct Fleet Fleet;
+typedef struct Gpu Gpu;
+
+typedef struct Seat {
+    GList link;
+    Gpu *gpu;
+    SeatState state;
+    uint64_t domain;
+    const Account *account;
+    int64_t since_ns; /* in this state */
+    int64_t used_ns;  /* when a job last came or went */
+
+    /* What is asked of the worker. A seat with no `runner` is to be started. */
+    GArray *mail;
+    bool kill_wanted;
+    /* What the worker says. */
+    void *runner;
+    const Slot *slots;
+    pid_t pid;
+    bool clogged; /* earlier mail has not all gone */
+
+    GQueue flights; /* oldest first */
+    Job *by_slot[WIRE_SLOTS];
+    uint16_t free_slots[WIRE_SLOTS];
+    uint64_t serial;
+    unsigned window; /* how many flights it may have */
+    int64_t load_ns; /* their estimates, summed */
+    bool exclusive;  /* its one flight is alone */
+    bool held;       /* for this round of dispatch, it is being left to empty */
+    bool surveying;
+    /* GPU time. Contexts take turns, so it runs slower while other seats have flights too. */
+    int64_t clock_ns;
+    int64_t progress_clock_ns; /* when a flight last ended */
+
+    GHashTable *assets; /* id -> Holding */
+    uint64_t module_count, module_bytes;
+
+    Death death;
+    char *death_message;
+    Job *condemned; /* the job that it was killed for, whose result is set */
+} Seat;
+
+struct Gpu {
+    Fleet *fleet;
+    unsigned index;
+    Device device;
+    GQueue seats;
+    int64_t clocks_ns;   /* when the seats' clocks were last advanced */
+    int64_t check_at_ns; /* when gpu_tick() has something to do */
+
+    Ledger ledger;
+    int64_t survey_at_ns; /* when the ledger's measurement becomes too old to refuse a job by */
+
+    bool executor_wanted; /* a job is waiting for one */
+    int64_t start_at_ns, spares_at_ns;
+    unsigned start_failures;
+    char *sickness; /* why it is set aside, or NULL */
+    int64_t sick_since_ns;
+
+    uint64_t jobs_ended, restarts;
+    int64_t busy_ns;
+};
+
+struct Fleet {
+    Policy policy;
+    Queue queue;
+    Gpu *gpus;
+    unsigned gpu_count;
+    GQueue ended; /* jobs, for the loop thread to take */
+    bool hurrying, stopping;
+
+    GpuMask pokes;  /* whose workers have something new to look at */
+    GpuMask awake;  /* whose workers will notice that without being woken */
+    GpuMask hungry; /* idle, and offered nothing */
+    GpuMask full;   /* will take nothing more until a flight ends */
+    GpuMask lost;   /* set aside for so long that no job should wait for them */
+};
+
+/* ---- For the loop thread -------------------------------------------------------------------- */
+
+Fleet *fleet_new(const Policy *policy, const DeviceList *devices);
+/* Every job has ended, and every seat is gone. */
+void fleet_free(Fleet *fleet);
+
+/* With the lock. From here on the job ends exactly once, by appearing in `ended`. */
+void job_accept(Job *job, int64_t now_ns);
+/* Its modules are ready. */
+void fleet_enqueue(Fleet *fleet, Job *job, int64_t now_ns);
+/* Ends a job that is waiting at once, and one that is running as soon as that is safe, unless it
+ * ends otherwise first. Does nothing to one that has ended. */
+void fleet_call_off(Fleet *fleet, Job *job, Status status, const char *message, int64_t now_ns);
+
+/* No job uses the asset, or will. */
+void fleet_forget(Fleet *fleet, const Asset *asset);
+/* The same for a chunk, which also gives its memory back to its GPU and its owner. */
+void fleet_forget_chunk(Fleet *fleet, const Asset *chunk, unsigned gpu, Account *account);
+/* The domain has no connection and no job left. */
+void fleet_close_domain(Fleet *fleet, uint64_t domain, int64_t now_ns);
+/* The daemon is out of time: a job that has been called off is now worth ending the process for. */
+void fleet_hurry(Fleet *fleet);
+/* With no job left: retires every executor, and starts no more. */
+void fleet_stop(Fleet *fleet);
+
+/* ---- For a GPU's worker --------------------------------------------------------------------- */
+
+/* Call it first each time that the lock is taken. */
+void gpu_advance(Gpu *gpu, int64_t now_ns);
+/* Call it last, when poked, after any report or death, and at `check_at_ns`. */
+void gpu_tick(Gpu *gpu, int64_t now_ns);
+
+/* Takes `log`, which may be NULL. */
+void seat_report(Seat *seat, ReportKind kind, const Report *report, const char *message, char *log,
+                 int64_t now_ns);
+/* A new chunk's descriptor has arrived. Takes `fd` if it returns true. */
+bool seat_chunk_made(Seat *seat, uint64_t id, int fd);
+/* The executor can no longer touch any memory, and its reports have been read. Frees the seat.
+ * `ending` says how it went, if badly, and `output` is what it had printed; either may be NULL. */
+void seat_gone(Seat *seat, const char *ending, const char *output, int64_t now_ns);
