@@ -1,7 +1,9 @@
 /* Kernels that run, and kernels that fault. */
 #include "tests/sim/fixture.h"
 
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 static void test_saxpy_of_a_million_is_right(void)
 {
@@ -129,6 +131,43 @@ static void test_recursion_works_until_the_stack_overflows(void)
     assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
+static CUfunction kernel_of(const char *statements)
+{
+    g_autofree char *ptx = g_strdup_printf(
+        ".version 8.0\n.target sm_90\n.address_size 64\n"
+        ".extern .func (.reg .b64 p) malloc(.reg .b64 n); .extern .func free(.reg .b64 p);\n"
+        ".entry k() { .reg .b64 a; .reg .b32 r; %s }",
+        statements);
+
+    return gpu_function(&sim, gpu_load_text(&sim, ptx), "k");
+}
+
+static void test_a_freed_heap_block_is_gone(void)
+{
+    gpu_start(&sim);
+    assert_ok(launch(kernel_of("call (a), malloc, (8); st.b32 [a], 1; call free, (a);\n"
+                               "st.b32 [a], 2;"),
+                     1, 1, NULL, NULL));
+    assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+static void test_a_deadlock_is_named_and_hangs(void)
+{
+    gpu_start(&sim);
+
+    CUfunction stuck = kernel_of("mov.u32 r, %warpid; bar.sync r;");
+    CUstream stream = gpu_stream(&sim);
+    int ends[2];
+    char text[128] = "";
+
+    g_assert_no_errno(pipe(ends));
+    g_assert_no_errno(dup2(ends[1], STDERR_FILENO));
+    assert_ok(launch(stuck, 1, 64, stream, NULL));
+    g_assert_no_errno(read(ends[0], text, sizeof text - 1));
+    g_assert_nonnull(strstr(text, "kernel k is deadlocked"));
+    assert_cu(sim.cu.StreamQuery(stream), CUDA_ERROR_NOT_READY);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -152,5 +191,8 @@ int main(int argc, char **argv)
                       "`threadIdx.x < limit` failed.\n");
     add_test_printing("/kernels/recursion", test_recursion_works_until_the_stack_overflows, NULL,
                       "*stack overflow*");
+    add_test_printing("/kernels/heap", test_a_freed_heap_block_is_gone, NULL,
+                      "*PTX line 6: illegal write*");
+    add_test("/kernels/deadlock", test_a_deadlock_is_named_and_hangs);
     return g_test_run();
 }

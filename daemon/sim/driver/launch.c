@@ -74,11 +74,11 @@ static CUresult copy_buffer(const Function *function, void **extra, uint8_t *par
     }
     if (function->parameter_bytes == 0 && (!size || *size == 0))
         return CUDA_SUCCESS;
-    if (!buffer || !size || *size < function->parameter_bytes)
+    if (!buffer || !size)
         return CUDA_ERROR_INVALID_VALUE;
     if (*size > function->parameter_bytes)
         return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
-    memcpy(parameters, buffer, function->parameter_bytes);
+    memcpy(parameters, buffer, *size);
     return CUDA_SUCCESS;
 }
 

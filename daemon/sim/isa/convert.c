@@ -30,11 +30,12 @@ static uint64_t integer_to_float(const Instruction *op, uint64_t a)
     return float_round(op->type, negative, negative ? -value : value, 0, op->rounding);
 }
 
-/* In a conversion, .ftz concerns single precision only. */
+/* In a conversion, .ftz concerns single precision only, and not on its way to f16. */
 static double source_float(const Instruction *op, uint64_t a)
 {
     Type type = type_info[op->source_type].element;
-    double value = type == TYPE_F32 ? float_operand(op, type, a) : float_decode(type, a);
+    bool flushes = type == TYPE_F32 && op->type != TYPE_F16;
+    double value = flushes ? float_operand(op, type, a) : float_decode(type, a);
 
     if (!(op->flags & MOD_ROUND_INTEGER))
         return value;
@@ -55,6 +56,24 @@ static uint64_t float_to_integer(const Instruction *op, uint64_t a)
     return saturate((__int128)CLAMP(value, -0x1p65, 0x1p65), op->bits, op->is_signed);
 }
 
+/* Most conversions give the canonical NaN. The others are what an H100 does. */
+static uint64_t convert_nan(const Instruction *op, Type type, uint64_t a)
+{
+    Type source = op->source_type;
+
+    if (source == TYPE_F32 && op->flags & MOD_FTZ)
+        a = f32_bits(NAN);
+    if (type == TYPE_F64 || source == TYPE_F64)
+        return float_convert_nan(source, a, type);
+    if (type == TYPE_F32 && source == TYPE_BF16)
+        return a << 16;
+    if (type == TYPE_F32 && source == TYPE_F32 && !op->flags)
+        return a;
+    if (type == TYPE_TF32 && op->rounding == ROUND_AWAY)
+        return ((a >> 13) - (op->flags & MOD_SATFINITE ? 1 : 0)) << 13;
+    return float_encode(type, NAN, ROUND_NEAREST);
+}
+
 static uint64_t float_to_float(const Instruction *op, uint64_t a)
 {
     Type type = type_info[op->type].element;
@@ -62,15 +81,8 @@ static uint64_t float_to_float(const Instruction *op, uint64_t a)
                          .flags = type == TYPE_F32 ? op->flags : op->flags & ~MOD_FTZ};
     double value = source_float(op, a);
 
-    if (isnan(value) && !(op->flags & MOD_SAT)) {
-        /* To and from double precision, a NaN keeps its sign and what fits of its payload. */
-        if (type == TYPE_F64)
-            return f64_bits(value) | F64_QUIET_BIT;
-        if (type == TYPE_F32 && op->source_type == TYPE_F64)
-            return (a >> 32 & 0x80000000) | 0x7fc00000 | (a >> 29 & 0x7fffff);
-        if (type == TYPE_F32 && op->source_type == TYPE_BF16)
-            return a << 16;
-    }
+    if (isnan(value) && !(op->flags & MOD_SAT))
+        return convert_nan(op, type, a);
     return float_result(&rules, type, value);
 }
 

@@ -102,7 +102,7 @@ static uint64_t compute_element(const Instruction *op, Operation operation, uint
                                         : evaluate(op, operation, x, y, float_operand(op, type, c));
 
     if (type == TYPE_F64 && isnan(value))
-        return nan_result(a, b, c);
+        return operation == DIVIDE ? nan_result(b, a, c) : nan_result(a, b, c);
     return float_result(op, type, value);
 }
 

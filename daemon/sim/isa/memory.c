@@ -3,6 +3,8 @@
 #include "daemon/sim/isa/number.h"
 #include "daemon/sim/machine/warp.h"
 
+#include <math.h>
+
 enum {
     ATOMIC_ADD,
     ATOMIC_MIN,
@@ -156,13 +158,24 @@ __attribute__((flatten)) static void run_store(Warp *warp, const Instruction *op
     transfer_any(warp, op, ACCESS_WRITE);
 }
 
-static uint64_t updated(const Instruction *op, uint64_t old, uint64_t b, uint64_t c)
+/* Global memory has its own adders, which flush single-precision subnormals and pass a
+ * double-precision NaN on untouched. */
+static uint64_t add_floats(const Instruction *op, uint64_t old, uint64_t b, bool global)
+{
+    Instruction rules = {.type = op->type, .flags = global && op->type == TYPE_F32 ? MOD_FTZ : 0};
+
+    if (global && op->type == TYPE_F64 && (isnan(as_f64(old)) || isnan(as_f64(b))))
+        return isnan(as_f64(b)) ? b : old;
+    return float_add(&rules, b, old);
+}
+
+static uint64_t updated(const Instruction *op, uint64_t old, uint64_t b, uint64_t c, bool global)
 {
     bool is_float = type_info[op->type].is_float;
 
     switch (op->variant) {
     case ATOMIC_ADD:
-        return is_float ? float_add(op, old, b) : old + b;
+        return is_float ? add_floats(op, old, b, global) : old + b;
     case ATOMIC_MIN:
     case ATOMIC_MAX:
         if (is_float)
@@ -184,7 +197,6 @@ static uint64_t updated(const Instruction *op, uint64_t old, uint64_t b, uint64_
 static void run_atomic(Warp *warp, const Instruction *op)
 {
     unsigned size = op->bits / 8;
-    Instruction rules = *op;
 
     warp->polled = warp->grid->busy = true;
     for_each_lane(lane, warp->enabled) {
@@ -193,15 +205,13 @@ static void run_atomic(Warp *warp, const Instruction *op)
             warp_access(warp, op, lane, op->space, address, size * op->count, ACCESS_ATOMIC);
         bool shared = op->space == SPACE_SHARED || address >> 32 == SHARED_WINDOW >> 32;
 
-        /* The adder in the L2 cache flushes single-precision subnormals. */
-        rules.flags = op->type == TYPE_F32 && !shared ? MOD_FTZ : 0;
         for (unsigned i = 0; bytes && i < op->count; i++, bytes += size) {
             uint64_t b = typed(op, row(warp, op->in[i + 1])[lane]), c = row(warp, op->in[2])[lane];
             uint64_t old;
 
             do
                 old = typed(op, read_word(bytes, size));
-            while (!replace_word(bytes, size, old, updated(&rules, old, b, c)));
+            while (!replace_word(bytes, size, old, updated(op, old, b, c, !shared)));
             row(warp, op->out[i])[lane] = old;
         }
     }

@@ -128,6 +128,15 @@ uint64_t float_encode(Type type, double value, Rounding rounding)
     return float_round(type, signbit(value), fraction * 0x1p53, exponent - 53, rounding);
 }
 
+uint64_t float_convert_nan(Type from, uint64_t bits, Type to)
+{
+    int to_bits = formats[to].fraction_bits;
+    uint64_t payload = bits << (64 - formats[from].fraction_bits) | UINT64_C(1) << 63;
+
+    return (bits & float_sign(from) ? float_sign(to) : 0) | exponent_mask(to) |
+           payload >> (64 - to_bits);
+}
+
 double float_operand(const Instruction *op, Type type, uint64_t bits)
 {
     return float_decode(type, op->flags & MOD_FTZ ? float_flush(type, bits) : bits);
@@ -145,5 +154,14 @@ uint64_t float_result(const Instruction *op, Type type, double value)
 
     if (op->flags & MOD_SATFINITE && !isnan(value))
         bits = sign | MIN(bits ^ sign, float_largest(type));
-    return op->flags & MOD_FTZ ? float_flush(type, bits) : bits;
+    if (!(op->flags & MOD_FTZ))
+        return bits;
+
+    /* A result is flushed if it would be subnormal when rounded to full precision, as it is when
+     * doubled. */
+    uint64_t least_normal = UINT64_C(1) << formats[type].fraction_bits;
+    bool tiny = (bits ^ sign) == least_normal &&
+                (float_encode(type, 2 * value, op->rounding) ^ sign) < 2 * least_normal;
+
+    return tiny ? sign : float_flush(type, bits);
 }

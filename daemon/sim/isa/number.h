@@ -102,6 +102,8 @@ uint64_t float_encode(Type type, double value, Rounding rounding);
 /* Rounds ±significand × 2^exponent. */
 uint64_t float_round(Type type, bool negative, uint64_t significand, int exponent,
                      Rounding rounding);
+/* Keeps the sign and what fits of the payload, and makes it quiet. */
+uint64_t float_convert_nan(Type from, uint64_t bits, Type to);
 uint64_t float_largest(Type type);
 /* Turns a subnormal number into a zero of its sign. */
 uint64_t float_flush(Type type, uint64_t bits);
