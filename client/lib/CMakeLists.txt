@@ -1,5 +1,9 @@
 add_library(gpuq_objects OBJECT buffer.c call.c client.c dial.c encode.c error.c finish.c job.c
             memory.c module.c resident.c staging.c step.c submit.c wait.c)
+target_sources(gpuq_objects PRIVATE source.c source_cache.c source_headers.c source_key.c
+               source_nvrtc.c)
+set_source_files_properties(source_nvrtc.c PROPERTIES
+                            COMPILE_DEFINITIONS GPUQ_CUDA_ROOT="${GPUQ_CUDA_ROOT}")
 target_include_directories(gpuq_objects PUBLIC .)
 target_link_libraries(gpuq_objects PUBLIC PkgConfig::CJSON Threads::Threads)
 
@@ -18,7 +22,7 @@ add_library(gpuq_shared SHARED ${parts})
 add_library(gpuq_static STATIC ${merged})
 add_dependencies(gpuq_static gpuq_shared)
 foreach(library gpuq_shared gpuq_static)
-    target_link_libraries(${library} PRIVATE PkgConfig::CJSON Threads::Threads)
+    target_link_libraries(${library} PRIVATE PkgConfig::CJSON Threads::Threads ${CMAKE_DL_LIBS})
     target_include_directories(${library} PUBLIC .)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME gpuq LINKER_LANGUAGE C
                           ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -42,8 +42,7 @@ static void read_devices(gpuq_client *client, const cJSON *reply)
     const cJSON *device;
 
     client->simulated = cJSON_IsTrue(json_get(reply, "simulated"));
-    cJSON_ArrayForEach(device, json_get(reply, "devices"))
-    {
+    cJSON_ArrayForEach(device, json_get(reply, "devices")) {
         if (client->device_count == PROTOCOL_MAX_DEVICES)
             break;
 

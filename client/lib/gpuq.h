@@ -125,6 +125,42 @@ GPUQ_API const char *gpuq_module_hash(const gpuq_module *module);
  * GPUQ_COMPILE_ERROR, gpuq_last_error() ends with the compiler's log. */
 GPUQ_API gpuq_status gpuq_module_inspect(gpuq_module *module, char **json);
 
+/* ---- CUDA C++ source ------------------------------------------------------------------------ */
+
+/* A source is compiled in this process by NVRTC, which is loaded only then: the one that
+ * $GPUQ_NVRTC names, or a toolkit's. Results are cached under $XDG_CACHE_HOME/gpuq, by the contents
+ * of the source and its includes. One source is used by one thread at a time. */
+typedef struct gpuq_source gpuq_source;
+
+/* Copies the text. `path`, which may be NULL, names it in the log and places its includes. */
+GPUQ_API gpuq_status gpuq_source_new(const char *text, size_t size_bytes, const char *path,
+                                     gpuq_source **source);
+GPUQ_API gpuq_status gpuq_source_open(const char *path, gpuq_source **source);
+GPUQ_API void gpuq_source_free(gpuq_source *source);
+
+/* As -D ("NAME" or "NAME=VALUE"); as -I; any other option of NVRTC's, such as "--use_fast_math". */
+GPUQ_API gpuq_status gpuq_source_define(gpuq_source *source, const char *definition);
+GPUQ_API gpuq_status gpuq_source_include(gpuq_source *source, const char *directory);
+GPUQ_API gpuq_status gpuq_source_option(gpuq_source *source, const char *option);
+/* Asks for a kernel ("scale<float, 4>", which is instantiated) or a variable ("&weights") by its
+ * name in C++, for gpuq_source_symbol(). */
+GPUQ_API gpuq_status gpuq_source_name(gpuq_source *source, const char *name);
+
+/* Compiles for this client's GPUs: to machine code if they are real and alike, else to PTX. Without
+ * NVRTC, the status is GPUQ_SYSTEM_ERROR. */
+GPUQ_API gpuq_status gpuq_source_compile(gpuq_source *source, gpuq_client *client,
+                                         gpuq_module **module);
+
+/* These are valid until the source is compiled again or freed. */
+
+/* The compiler's errors and warnings; never NULL. */
+GPUQ_API const char *gpuq_source_log(const gpuq_source *source);
+/* What gpuq_job_launch() or gpuq_job_symbol() calls `name`. A name that was not asked for, or that
+ * the source does not define, is taken to be a symbol already. */
+GPUQ_API const char *gpuq_source_symbol(const gpuq_source *source, const char *name);
+/* The cubin or PTX; NULL unless the source compiled. */
+GPUQ_API const void *gpuq_source_image(const gpuq_source *source, size_t *size_bytes);
+
 /* ---- Residents ------------------------------------------------------------------------------ */
 
 /* Zeroed memory on the GPU that has the most room; on the GPU of `other`; on the GPU with the
