@@ -44,5 +44,6 @@ add_subdirectory(client/cli)
 
 if(GPUQ_TESTS)
     enable_testing()
+    add_subdirectory(examples)
     add_subdirectory(tests)
 endif()

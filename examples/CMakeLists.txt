@@ -1,0 +1,10 @@
+set(modules ${PROJECT_BINARY_DIR}/share/examples)
+gpuq_add_module(${modules}/saxpy.ptx saxpy.cu)
+gpuq_add_module(${modules}/cg.ptx cg.cu)
+add_custom_target(examples ALL DEPENDS ${modules}/saxpy.ptx ${modules}/cg.ptx)
+
+foreach(name cg saxpy threads)
+    add_executable(example_${name} ${name}.c)
+    target_link_libraries(example_${name} PRIVATE gpuq_shared Threads::Threads m)
+    add_dependencies(examples example_${name})
+endforeach()
