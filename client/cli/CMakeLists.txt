@@ -6,18 +6,18 @@ add_library(gpuq_cli_base STATIC flags.c input.c json.c number.c output.c table.
 target_link_libraries(gpuq_cli_base PUBLIC gpuq_npy PkgConfig::CJSON m)
 
 file(GLOB verbs CONFIGURE_DEPENDS verbs/*.c)
-if(TARGET gpuq_static)
 add_executable(gpuq
     arg.c
     command.c
     describe.c
     job.c
+    job_file.c
     main.c
     memory.c
     module.c
     patience.c
+    replay.c
     spec.c
     tensor_map.c
     ${verbs})
-target_link_libraries(gpuq PRIVATE gpuq_cli_base gpuq_static)
-endif()
+target_link_libraries(gpuq PRIVATE gpuq_cli_base gpuq_static ${CMAKE_DL_LIBS})

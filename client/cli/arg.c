@@ -318,6 +318,7 @@ bool arg_add_launch(JobSpec *spec, ModuleFile *module, const char *name, const L
     step->module = module;
     step->name = g_strdup(name);
     step->shape = *shape;
+    module_expect(module, name, false);
     for (size_t i = 0; i < arg_count; i++) {
         ArgSpec *arg = arg_parse(spec, args[i], error);
 
@@ -354,5 +355,6 @@ bool arg_add_symbol(JobSpec *spec, ModuleFile *module, const char *name, const c
     step->module = module;
     step->name = g_strdup(name);
     step->from.buffer = buffer;
+    module_expect(module, name, true);
     return true;
 }

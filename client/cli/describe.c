@@ -1,6 +1,7 @@
 #include "describe.h"
 
 #include "arg.h"
+#include "job_file.h"
 
 #include <string.h>
 
@@ -51,6 +52,27 @@ static bool describe_launch(const Command *command, const LaunchFlags *launch, J
                           command->operands->len - 1, error);
 }
 
+static bool describe_from_file(Command *command, const LaunchFlags *launch, JobSpec *spec,
+                               GError **error)
+{
+    const LaunchShape *shape = &launch->shape;
+
+    if (command->operands->len > 1 || launch->kernel || launch->buffers->len ||
+        launch->symbols->len || shape->grid[0] || shape->block[0] || shape->cluster[0] ||
+        shape->shared_bytes || shape->cooperative)
+        return fail_usage(error, "a job file describes its own launches, and takes no ARGs and "
+                                 "none of the flags from --kernel to --symbol");
+    return job_file_read(command->operands->pdata[0], spec, command, error);
+}
+
+static bool has_source(const JobSpec *spec)
+{
+    for (unsigned i = 0; i < spec->modules->len; i++)
+        if (((const ModuleFile *)spec->modules->pdata[i])->source)
+            return true;
+    return false;
+}
+
 bool describe_job(Command *command, JobSpec *spec, GError **error)
 {
     g_autoptr(GPtrArray) buffers = g_ptr_array_new();
@@ -71,8 +93,13 @@ bool describe_job(Command *command, JobSpec *spec, GError **error)
     };
 
     command_add_flags(command, flags);
+    compile_flags_add(&spec->compile, command);
     job_add_flags(command, &spec->options);
     if (!command_parse(command, 1, G_MAXUINT, error))
         return false;
-    return describe_launch(command, &launch, spec, error);
+
+    bool ok = path_is_job_file(command->operands->pdata[0])
+                  ? describe_from_file(command, &launch, spec, error)
+                  : describe_launch(command, &launch, spec, error);
+    return ok && compile_flags_check(&spec->compile, has_source(spec), error);
 }

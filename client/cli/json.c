@@ -36,6 +36,18 @@ void member_add_integer(cJSON *object, const char *name, uint64_t value)
     cJSON_AddRawToObject(object, name, digits);
 }
 
+char *format_json(const cJSON *value)
+{
+    char *text = cJSON_Print(value);
+
+    if (!text)
+        g_error("out of memory");
+
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    cJSON_free(text);
+    return g_strconcat(valid, "\n", NULL);
+}
+
 void print_json(const cJSON *value)
 {
     char *text = cJSON_PrintUnformatted(value);

@@ -15,5 +15,7 @@ bool member_is_true(const cJSON *object, const char *name);
 
 /* Exact, where cJSON's own numbers are doubles. */
 void member_add_integer(cJSON *object, const char *name, uint64_t value);
+/* Indented, for a file. */
+char *format_json(const cJSON *value);
 /* One line on standard output. */
 void print_json(const cJSON *value);

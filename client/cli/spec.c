@@ -48,6 +48,7 @@ JobSpec *spec_new(void)
     spec->buffers = g_ptr_array_new_with_free_func((GDestroyNotify)buffer_free);
     spec->steps = g_ptr_array_new_with_free_func((GDestroyNotify)step_free);
     spec->outputs = outputs_new();
+    compile_flags_init(&spec->compile);
     spec->strings = g_string_chunk_new(256);
     return spec;
 }
@@ -58,6 +59,7 @@ void spec_free(JobSpec *spec)
     g_ptr_array_unref(spec->buffers);
     g_ptr_array_unref(spec->modules);
     outputs_free(spec->outputs);
+    compile_flags_clear(&spec->compile);
     g_string_chunk_free(spec->strings);
     g_free(spec->directory);
     g_free(spec);
@@ -80,7 +82,7 @@ ModuleFile *spec_module(JobSpec *spec, const char *path, GError **error)
         if (g_str_equal(module->path, full_path))
             return module;
     }
-    if ((module = module_read(full_path, error)))
+    if ((module = module_read(full_path, &spec->compile, error)))
         g_ptr_array_add(spec->modules, module);
     return module;
 }
@@ -198,7 +200,8 @@ static void build_arg(const ArgSpec *arg, gpuq_launch *launch, unsigned index)
 
 static void build_launch(const StepSpec *step, gpuq_job *job)
 {
-    gpuq_launch *launch = gpuq_job_launch(job, step->module->handle, step->name);
+    gpuq_launch *launch =
+        gpuq_job_launch(job, step->module->handle, module_symbol(step->module, step->name, false));
     const LaunchShape *shape = &step->shape;
 
     gpuq_launch_grid(launch, shape->grid[0], shape->grid[1], shape->grid[2]);
@@ -218,7 +221,8 @@ static void build_step(const StepSpec *step, gpuq_job *job)
         build_launch(step, job);
         break;
     case STEP_SYMBOL:
-        gpuq_job_symbol(job, step->module->handle, step->name, step->from.buffer->handle);
+        gpuq_job_symbol(job, step->module->handle, module_symbol(step->module, step->name, true),
+                        step->from.buffer->handle);
         break;
     case STEP_COPY:
         gpuq_job_copy(job, step->to.buffer->handle, step->to.offset, step->from.buffer->handle,

@@ -93,6 +93,7 @@ typedef struct {
 
 typedef struct {
     JobOptions options;
+    CompileFlags compile;
     GPtrArray *modules; /* of ModuleFile */
     GPtrArray *buffers; /* of BufferSpec */
     GPtrArray *steps;   /* of StepSpec */

@@ -112,7 +112,7 @@ Label format_duration(double duration_ms)
         {7200e3, 60e3, 1, "min"}, {172800e3, 3600e3, 1, "h"}, {G_MAXDOUBLE, 86400e3, 1, "d"},
     };
     size_t unit = 0;
-    Label label = {"0"};
+    Label label = {"0 s"};
 
     while (unit + 1 < G_N_ELEMENTS(UNITS) && duration_ms >= UNITS[unit].below_ms)
         unit++;

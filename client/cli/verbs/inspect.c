@@ -5,6 +5,9 @@
 #include "client/cli/text.h"
 #include "client/cli/verbs.h"
 
+#include <dlfcn.h>
+#include <stdlib.h>
+
 static void add_parameters(Table *table, const cJSON *sizes)
 {
     g_autoptr(GString) text = g_string_new(NULL);
@@ -34,6 +37,36 @@ static void print_module(const ModuleFile *module, const cJSON *description)
                target[0] ? " for " : "", target, member_text(description, "hash"));
     putchar('\n');
     table_print(table, stdout);
+    cJSON_ArrayForEach(kernel, member(description, "kernels"))
+        if (member(kernel, "signature"))
+            print_line(stdout, "%s is %s", member_text(kernel, "name"),
+                       member_text(kernel, "signature"));
+}
+
+/* What C++ calls each kernel that has a mangled name, where a C++ library is at hand to say. */
+static void add_signatures(cJSON *description)
+{
+    char *(*demangle)(const char *name, char *buffer, size_t *size, int *status) = NULL;
+    cJSON *kernel;
+
+    cJSON_ArrayForEach(kernel, member(description, "kernels")) {
+        const char *name = member_text(kernel, "name");
+        int status;
+
+        if (!g_str_has_prefix(name, "_Z"))
+            continue;
+        if (!demangle) {
+            void *library = dlopen("libstdc++.so.6", RTLD_LAZY);
+
+            if (!library || !(demangle = dlsym(library, "__cxa_demangle")))
+                return;
+        }
+
+        char *signature = demangle(name, NULL, NULL, &status);
+        if (signature)
+            cJSON_AddStringToObject(kernel, "signature", signature);
+        free(signature);
+    }
 }
 
 static cJSON *describe(const ModuleFile *module, GError **error)
@@ -52,25 +85,42 @@ static cJSON *describe(const ModuleFile *module, GError **error)
 
 static bool run(Command *command, GError **error)
 {
+    g_autoptr(GPtrArray) kernels = g_ptr_array_new();
+    g_auto(CompileFlags) compile = {0};
+    const Flag flags[] = {
+        {"kernel", 0, "NAME", flag_list, kernels, "instantiate this template of a .cu file"},
+        {0},
+    };
+
+    compile_flags_init(&compile);
+    command_add_flags(command, flags);
+    compile_flags_add(&compile, command);
     if (!command_parse(command, 1, 1, error))
         return false;
 
-    g_autoptr(ModuleFile) module = module_read(command->operands->pdata[0], error);
-    if (!module || !command_connect(command, error) || !module_send(module, command, error))
+    g_autoptr(ModuleFile) module = module_read(command->operands->pdata[0], &compile, error);
+    if (!module || !compile_flags_check(&compile, module->source, error))
+        return false;
+    for (unsigned i = 0; i < kernels->len; i++)
+        module_expect(module, kernels->pdata[i], false);
+    if (!command_connect(command, error) || !module_send(module, command, error))
         return false;
 
     g_autoptr(cJSON) description = describe(module, error);
-    if (description && command->json)
+    if (!description)
+        return false;
+    add_signatures(description);
+    if (command->json)
         print_json(description);
-    else if (description)
+    else
         print_module(module, description);
-    return description != NULL;
+    return true;
 }
 
 const Verb verb_inspect = {
     .name = "inspect",
     .summary = "List a module's kernels, their parameters and what they use",
-    .usage = "MODULE [--json]",
+    .usage = "MODULE [FLAG]...",
     .details = "Shared and local memory are static sizes, in bytes.\n",
     .run = run,
 };

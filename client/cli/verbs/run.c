@@ -1,14 +1,40 @@
 /* gpuq run */
 #include "client/cli/arg.h"
 #include "client/cli/describe.h"
+#include "client/cli/replay.h"
+#include "client/cli/text.h"
 #include "client/cli/verbs.h"
+
+/* The job's own failure is the outcome, so a failure here is only mentioned. */
+static void save(const JobSpec *spec, const Command *command, const gpuq_job *job,
+                 const char *folder)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *job_file = replay_save(spec, command, job, folder, &error);
+
+    if (job_file) {
+        g_autofree char *quoted = g_shell_quote(job_file);
+
+        print_line(stderr, "gpuq: saved; replay it with: gpuq run %s", quoted);
+    } else {
+        print_line(stderr, "gpuq: the job was not saved: %s", error->message);
+    }
+}
 
 static bool run(Command *command, GError **error)
 {
     g_autoptr(JobSpec) spec = spec_new();
+    const char *folder = NULL;
+    const Flag flags[] = {
+        {"save-failed", 0, "DIR", flag_text, &folder, "if it fails, save it here for replay"},
+        {0},
+    };
 
+    command_add_flags(command, flags);
     if (!describe_job(command, spec, error))
         return false;
+    if (folder && !replay_prepare(spec, folder, error))
+        return fail_within(error, "--save-failed");
 
     g_autoptr(gpuq_job) job = spec_build(spec, command, error);
     if (!job || !job_run(command, job, error))
@@ -16,13 +42,15 @@ static bool run(Command *command, GError **error)
     if (gpuq_job_status(job) == GPUQ_OK && !outputs_write(spec->outputs, error))
         return false;
     job_report(command, job);
+    if (folder && gpuq_job_status(job) != GPUQ_OK)
+        save(spec, command, job, folder);
     return true;
 }
 
 const Verb verb_run = {
     .name = "run",
     .summary = "Run a kernel, and write its outputs to files",
-    .usage = DESCRIBE_USAGE,
+    .usage = DESCRIBE_USAGE("run"),
     .details = ARG_HELP,
     .run = run,
 };
