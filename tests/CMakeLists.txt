@@ -2,3 +2,5 @@
 add_subdirectory(cli)
 add_subdirectory(fuzz)
 add_subdirectory(sim)
+add_subdirectory(support)
+add_subdirectory(daemon)

@@ -1,0 +1,11 @@
+# Each test_NAME.c is a program, test_daemon_NAME, that starts daemons of its own. They simulate
+# their GPUs unless GPUQ_TEST_GPU=1.
+file(GLOB sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${sources})
+    cmake_path(GET source STEM stem)
+    string(REGEX REPLACE "^test_" "daemon_" name ${stem})
+    add_executable(test_${name} ${source})
+    target_link_libraries(test_${name} PRIVATE test_support)
+    add_test(NAME ${name} COMMAND test_${name})
+    set_tests_properties(${name} PROPERTIES LABELS daemon SKIP_RETURN_CODE 77 TIMEOUT 600)
+endforeach()

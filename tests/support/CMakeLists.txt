@@ -1,0 +1,14 @@
+# What tests of a running daemon share. They find gpuqd and these modules from their own place in
+# the build tree.
+set(data ${PROJECT_BINARY_DIR}/share/tests)
+
+gpuq_add_module(${data}/kernels.ptx kernels.cu)
+gpuq_add_module(${data}/kernels.cubin kernels.cu -arch=sm_90)
+gpuq_add_module(${data}/kernels.fatbin kernels.cu)
+gpuq_add_module(${data}/printing.ptx printing.cu)
+add_custom_target(test_modules
+    DEPENDS ${data}/kernels.ptx ${data}/kernels.cubin ${data}/kernels.fatbin ${data}/printing.ptx)
+
+add_library(test_support STATIC conversation.c daemon.c fixture.c jobs.c process.c)
+target_link_libraries(test_support PUBLIC gpuq_shared PkgConfig::GLIB PkgConfig::CJSON m)
+add_dependencies(test_support gpuqd test_modules)
