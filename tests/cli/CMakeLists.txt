@@ -26,7 +26,7 @@ add_custom_target(cli_modules DEPENDS ${data}/kernels.ptx ${data}/saxpy.ptx ${da
 add_library(cli_harness STATIC harness.c)
 target_link_libraries(cli_harness PUBLIC cli_scratch)
 
-foreach(name control job_file modern run source)
+foreach(name control examples job_file modern run source)
     add_executable(test_cli_${name} test_${name}.c)
     target_link_libraries(test_cli_${name} PRIVATE cli_harness)
     add_dependencies(test_cli_${name} cli_modules examples gpuq gpuqd)
@@ -38,3 +38,4 @@ foreach(name control job_file modern run source)
     set_tests_properties(cli_${name}_gpu PROPERTIES
         ENVIRONMENT GPUQ_TEST_GPU=1 LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
 endforeach()
+set_tests_properties(cli_examples PROPERTIES LABELS tsan)

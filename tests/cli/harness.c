@@ -159,9 +159,9 @@ Daemon *daemon_start(const char *isolation)
     daemon->socket_path = g_build_filename(daemon->directory, "socket", NULL);
 
     g_autofree char *directory = g_shell_quote(daemon->directory);
-    g_autofree char *line =
-        g_strdup_printf("gpuqd --socket %s/socket --state-dir %s/state --isolation %s %s",
-                        directory, directory, isolation, on_real_gpu() ? "" : "--simulate 2");
+    g_autofree char *line = g_strdup_printf(
+        "\"${GPUQ_TEST_DAEMON:-gpuqd}\" --socket %s/socket --state-dir %s/state --isolation %s %s",
+        directory, directory, isolation, on_real_gpu() ? "" : "--simulate 2");
     daemon->process = run_start(line);
     if (run_await(daemon->process, "listening on"))
         return daemon;

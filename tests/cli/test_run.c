@@ -243,18 +243,6 @@ static void test_mistakes_are_found_before_connecting(void)
     g_assert_cmpuint(count_files("."), ==, 0);
 }
 
-static void test_examples_get_right_answers(void)
-{
-    g_autoptr(Run) saxpy = run(0, "example_saxpy \"$EXAMPLES/saxpy.ptx\"");
-    g_autoptr(Run) threads = run(0, "example_threads \"$EXAMPLES/saxpy.ptx\"");
-    g_autoptr(Run) cg = run(0, "example_cg \"$EXAMPLES/cg.ptx\"");
-
-    g_assert_cmpstr(saxpy->out, ==, "y = 12 24 36 48\n");
-    assert_contains(threads->out, "1000 of 1000");
-    assert_contains(cg->out, "576 unknowns");
-    expect_ok("example_cg \"$EXAMPLES/cg.ptx\" 1");
-}
-
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -277,6 +265,5 @@ int main(int argc, char **argv)
     scratch_test_add("/run/modules-that-cannot-run", test_modules_that_cannot_run);
     scratch_test_add("/run/mistakes-are-found-before-connecting",
                      test_mistakes_are_found_before_connecting);
-    scratch_test_add("/run/examples-get-right-answers", test_examples_get_right_answers);
     return harness_run(NULL);
 }
