@@ -11,9 +11,16 @@
 /* So that a stream with no end, such as /dev/zero, is an error before memory runs out. */
 #define MAX_STREAM_BYTES ((size_t)1 << 30)
 
+bool path_has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+
+    return dot && g_ascii_strcasecmp(dot, extension) == 0;
+}
+
 bool path_is_npy(const char *path)
 {
-    return g_str_has_suffix(path, ".npy");
+    return path_has_extension(path, ".npy");
 }
 
 static GBytes *read_to_end(int fd, const char *path, GError **error)

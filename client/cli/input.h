@@ -16,6 +16,8 @@ typedef struct {
     GBytes *contents; /* of a pipe, whose size is known only at its end */
 } Input;
 
+/* `extension` is as ".npy", and matches in either case. */
+bool path_has_extension(const char *path, const char *extension);
 bool path_is_npy(const char *path);
 
 Input *input_open(const char *path, GError **error);

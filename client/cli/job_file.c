@@ -7,7 +7,7 @@
 
 bool path_is_job_file(const char *path)
 {
-    return g_str_has_suffix(path, ".json");
+    return path_has_extension(path, ".json");
 }
 
 /* ---- JSON ----------------------------------------------------------------------------------- */

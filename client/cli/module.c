@@ -77,7 +77,7 @@ ModuleFile *module_read(const char *path, const CompileFlags *flags, GError **er
 
     module->path = g_strdup(path);
     if (!(module->contents = read_file(path, error)) ||
-        (g_str_has_suffix(path, ".cu") && !open_source(module, flags, error)))
+        (path_has_extension(path, ".cu") && !open_source(module, flags, error)))
         return NULL;
     return g_steal_pointer(&module);
 }

@@ -85,7 +85,8 @@ static void test_values_shape_and_order_are_read(void)
     g_assert_true(input->array.fortran_order);
     g_assert_true(input->array.rank == 2 && input->array.shape[0] == 2 &&
                   input->array.shape[1] == 3);
-    copy_array(big, "rows.bin");
+    g_assert_no_errno(symlink(big, "UPPER.NPY"));
+    copy_array("UPPER.NPY", "rows.bin");
     assert_file("rows.bin", rows, sizeof rows);
     copy_array(fortran, "columns.bin");
     assert_file("columns.bin", columns, sizeof columns);

@@ -37,6 +37,8 @@ static void print_module(const ModuleFile *module, const cJSON *description)
                target[0] ? " for " : "", target, member_text(description, "hash"));
     putchar('\n');
     table_print(table, stdout);
+    if (member_number(description, "omitted") > 0)
+        print_line(stdout, "and %.0f more", member_number(description, "omitted"));
     cJSON_ArrayForEach(kernel, member(description, "kernels"))
         if (member(kernel, "signature"))
             print_line(stdout, "%s is %s", member_text(kernel, "name"),
