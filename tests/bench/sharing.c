@@ -1,0 +1,120 @@
+/* One-block kernels of a set length: many from several processes, and one among another's flood. */
+#include "tests/bench/bench.h"
+
+#define PROCESSES 8
+#define DEPTH 64
+#define SHORT_NS (50 * NS_PER_US)
+#define FLOOD_JOBS 1000
+#define FLOOD_NS (10 * NS_PER_MS)
+#define FAIRNESS_SAMPLES 21
+
+static Figures direct_short(void)
+{
+    CUfunction linger = find_function(open_context(), "linger");
+    uint32_t *values = pinned_alloc(DEPTH * sizeof *values), count = 0;
+    uint64_t ns = SHORT_NS;
+    CUdeviceptr memory;
+    CUstream stream;
+    int64_t spent_ns;
+
+    CU(MemAlloc(&memory, DEPTH * sizeof *values));
+    CU(StreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CU(FuncLoad(linger));
+    for (int64_t start_ns = trial_begin();
+         (spent_ns = clock_now_ns() - start_ns) < bench.trial_ns;) {
+        for (CUdeviceptr out = memory; out < memory + DEPTH * sizeof *values;
+             out += sizeof *values, count++)
+            CU(LaunchKernel(linger, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns, &count, &out},
+                            NULL));
+        CU(MemcpyDtoHAsync(values, memory, DEPTH * sizeof *values, stream));
+        CU(StreamSynchronize(stream));
+        for (uint32_t i = 0; i < DEPTH; i++) {
+            if (values[i] != count - DEPTH + i)
+                die("a short kernel's answer is wrong");
+        }
+    }
+    return (Figures){.value = (double)count * NS_PER_S / (double)spent_ns};
+}
+
+typedef struct {
+    uint32_t *out;
+    uint32_t expected;
+    int64_t until_ns;
+    size_t count;
+} Chain;
+
+static void check_and_resubmit(gpuq_job *job, void *data)
+{
+    Chain *chain = data;
+
+    if (gpuq_job_status(job) != GPUQ_OK || *chain->out != chain->expected)
+        die("a short kernel's answer is wrong: %s", gpuq_job_message(job));
+    chain->count++;
+    *chain->out = 0;
+    if (clock_now_ns() < chain->until_ns)
+        require(gpuq_submit(job, check_and_resubmit, chain));
+}
+
+static Figures queued_short(void)
+{
+    gpuq_module *module;
+    gpuq_client *client = open_client(NULL, &module);
+    uint32_t *values = gpuq_alloc(client, DEPTH * sizeof *values);
+    int64_t start_ns = trial_begin();
+    Chain chains[DEPTH];
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < DEPTH; i++) {
+        gpuq_job *job = linger_job(client, module, SHORT_NS, i + 1, &values[i]);
+
+        chains[i] = (Chain){&values[i], i + 1, start_ns + bench.trial_ns, 0};
+        require(gpuq_submit(job, check_and_resubmit, &chains[i]));
+        gpuq_job_free(job);
+    }
+    require(gpuq_flush(client));
+    for (int i = 0; i < DEPTH; i++)
+        count += chains[i].count;
+    return (Figures){.value = (double)count * NS_PER_S / (double)(clock_now_ns() - start_ns)};
+}
+
+void case_short_kernels(void)
+{
+    double queued = trial_run(queued_short, PROCESSES).value;
+
+    report_row((Row){"8 processes, 50 us kernels, pipelined", "jobs/s", queued, "direct, MPS",
+                     trial_run_under_mps(direct_short, PROCESSES).value, ">=1"});
+}
+
+static Figures wait_behind_flood(void)
+{
+    gpuq_module *flood_module, *module;
+    gpuq_client *flooder = open_client(NULL, &flood_module), *client = open_client(NULL, &module);
+    gpuq_job *single = linger_job(client, module, FLOOD_NS, 0, NULL);
+    double waits_ms[FAIRNESS_SAMPLES];
+
+    for (int i = 0; i < FLOOD_JOBS; i++) {
+        gpuq_job *job = linger_job(flooder, flood_module, FLOOD_NS, 0, NULL);
+
+        require(gpuq_submit(job, NULL, NULL));
+        gpuq_job_free(job);
+    }
+    for (int i = 0; i < FAIRNESS_SAMPLES; i++) {
+        g_usleep(g_random_int_range(30000, 40000));
+
+        int64_t start_ns = clock_now_ns();
+        require(gpuq_run(single));
+        waits_ms[i] = (double)(clock_now_ns() - start_ns - FLOOD_NS) / NS_PER_MS;
+    }
+    gpuq_abort(flooder);
+    return (Figures){.value = percentile(waits_ms, FAIRNESS_SAMPLES, 0.5),
+                     .second = waits_ms[FAIRNESS_SAMPLES - 1]};
+}
+
+void case_fairness(void)
+{
+    Figures waits = trial_run(wait_behind_flood, 1);
+
+    report_row((Row){"wait behind 1,000 jobs of 10 ms: median", "ms", waits.value, "one of them",
+                     10, "<=2"});
+    report_row((Row){"  longest", "ms", waits.second, "one of them", 10, NULL});
+}

@@ -1,0 +1,243 @@
+/* What it costs to begin: new modules, a new process, and the first job after a fault. */
+#include "tests/bench/small.h"
+
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define STAMP_THREADS 64
+#define FAULTS 7
+
+/* ---- Distinct PTX modules ------------------------------------------------------------------- */
+
+static int module_count(void)
+{
+    return bench.simulate ? 20 : 500;
+}
+
+static int stamp_of(int index)
+{
+    return 2000000 + index;
+}
+
+static char **make_modules(void)
+{
+    g_autofree char *path = bench_path("share/bench/stamp.ptx");
+    char **texts = g_new0(char *, module_count() + 1);
+    g_autofree char *original = NULL;
+
+    if (!g_file_get_contents(path, &original, NULL, NULL))
+        die("cannot read %s", path);
+    for (int i = 0; i < module_count(); i++) {
+        g_autofree char *stamp = g_strdup_printf("%d", stamp_of(i));
+        GString *text = g_string_new(original);
+
+        g_string_replace(text, "1234567", stamp, 0);
+        texts[i] = g_string_free(text, false);
+    }
+    return texts;
+}
+
+static Figures check_stamps(const int *values, int64_t start_ns)
+{
+    double spent_s = (double)(clock_now_ns() - start_ns) / NS_PER_S;
+
+    for (int i = 0; i < module_count() * STAMP_THREADS; i++) {
+        if (values[i] != stamp_of(i / STAMP_THREADS) + i % STAMP_THREADS)
+            die("module %d gave a wrong answer", i / STAMP_THREADS);
+    }
+    return (Figures){.value = module_count() / spent_s};
+}
+
+static Figures direct_modules(void)
+{
+    g_auto(GStrv) texts = make_modules();
+    size_t size_bytes = STAMP_THREADS * sizeof(int);
+    CUdeviceptr out;
+
+    open_context();
+    CU(MemAlloc(&out, size_bytes));
+
+    int *values = pinned_alloc(module_count() * size_bytes);
+    int64_t start_ns = trial_begin();
+    for (int i = 0; texts[i]; i++) {
+        CUmodule module;
+
+        CU(ModuleLoadDataEx(&module, texts[i], 0, NULL, NULL));
+        CU(LaunchKernel(find_function(module, "stamp"), 1, 1, 1, STAMP_THREADS, 1, 1, 0, NULL,
+                        (void *[]){&(int){STAMP_THREADS}, &out}, NULL));
+        CU(MemcpyDtoHAsync(values + i * STAMP_THREADS, out, size_bytes, NULL));
+    }
+    CU(CtxSynchronize());
+    return check_stamps(values, start_ns);
+}
+
+static Figures queued_modules(void)
+{
+    g_auto(GStrv) texts = make_modules();
+    gpuq_module *module;
+    gpuq_client *client = open_client(NULL, &module);
+    g_autofree int *values = g_new0(int, module_count() * STAMP_THREADS);
+    int64_t start_ns = trial_begin();
+
+    for (int i = 0; texts[i]; i++) {
+        gpuq_job *job = gpuq_job_new(client);
+
+        require(gpuq_module_load(client, texts[i], strlen(texts[i]), &module));
+
+        gpuq_launch *launch = gpuq_job_launch(job, module, "stamp");
+        gpuq_launch_block(launch, STAMP_THREADS, 1, 1);
+        gpuq_arg_i32(launch, 0, STAMP_THREADS);
+        gpuq_arg_buffer(
+            launch, 1,
+            gpuq_buffer_out(job, values + i * STAMP_THREADS, STAMP_THREADS * sizeof(int)), 0);
+        require(gpuq_submit(job, NULL, NULL));
+        gpuq_job_free(job);
+        gpuq_module_free(module);
+    }
+    require(gpuq_flush(client));
+    return check_stamps(values, start_ns);
+}
+
+void case_modules(void)
+{
+    double direct = trial_run(direct_modules, 1).value;
+
+    report_row((Row){"500 new PTX modules, one job each", "jobs/s",
+                     trial_run(queued_modules, 1).value, "direct", direct, ">=5"});
+}
+
+/* ---- A process for each job ----------------------------------------------------------------- */
+
+static double runs_per_second(char **argv, int count)
+{
+    g_autofree double *rates = g_new(double, count);
+
+    for (int i = 0; i < count; i++) {
+        int64_t start_ns = clock_now_ns();
+        int status = 0;
+        pid_t pid;
+
+        if (posix_spawn(&pid, argv[0], NULL, NULL, argv, environ) != 0 ||
+            waitpid(pid, &status, 0) < 0 || status != 0)
+            die("%s failed", argv[0]);
+        rates[i] = (double)NS_PER_S / (double)(clock_now_ns() - start_ns);
+    }
+    return percentile(rates, count, 0.5);
+}
+
+static Figures queued_cli(void)
+{
+    g_autofree char *program = bench_path("bin/gpuq");
+    g_autofree char *module = workloads_path();
+    g_autofree float *result = NULL;
+    float x[SMALL_FLOATS];
+    gsize size_bytes = 0;
+
+    open_client(NULL, &(gpuq_module *){NULL});
+    for (int i = 0; i < SMALL_FLOATS; i++)
+        x[i] = (float)i;
+    if (chdir(bench.directory) < 0 || !g_file_set_contents("x.bin", (char *)x, sizeof x, NULL) ||
+        !freopen("/dev/null", "w", stdout))
+        die("cannot write to %s", bench.directory);
+
+    double rate = runs_per_second((char *[]){program, "run", module, "--kernel", "saxpy0", "--grid",
+                                             "4", "--block", "256", "--json", "i32:1024", "f32:2",
+                                             "in:x.bin", "inout:x.bin:y.bin", NULL},
+                                  51);
+    g_file_get_contents("y.bin", (char **)&result, &size_bytes, NULL);
+    for (int i = 0; i < SMALL_FLOATS; i++) {
+        if (size_bytes != sizeof x || result[i] != 3 * x[i])
+            die("gpuq run gave a wrong answer");
+    }
+    return (Figures){.value = rate};
+}
+
+void case_cli(void)
+{
+    g_autofree char *self = bench_path("bin/gpuq-bench");
+    double direct = runs_per_second(
+        (char *[]){self, "--one-job", bench.simulate ? "--simulate" : NULL, NULL}, 3);
+
+    report_row((Row){"gpuq run of a small module", "runs/s", trial_run(queued_cli, 1).value,
+                     "a new CUDA process", direct, ">=50"});
+}
+
+/* ---- Python --------------------------------------------------------------------------------- */
+
+void case_python(void)
+{
+    g_autofree char *script = bench_path("share/bench/baselines.py");
+    g_autofree char *seconds = g_strdup_printf("%f", (double)bench.trial_ns / NS_PER_S);
+    g_autofree char *output = NULL;
+    int status = 1;
+
+    if (!bench.simulate)
+        g_spawn_sync(NULL, (char *[]){"python3", script, seconds, NULL}, NULL, G_SPAWN_SEARCH_PATH,
+                     NULL, NULL, &output, NULL, &status, NULL);
+
+    cJSON *figures = status == 0 ? cJSON_Parse(output) : NULL;
+    double time_us = trial_run(queued_latency, 1).value,
+           rate = trial_run(queued_pipelined, 1).value;
+    const char *ways[][3] = {{"CuPy in process", "cupy_us", "cupy_per_s"},
+                             {"Python process pool", "pool_us", "pool_per_s"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(ways); i++) {
+        report_row((Row){"small job, one at a time", "us", time_us, ways[i][0],
+                         cJSON_GetNumberValue(json_get(figures, ways[i][1])), NULL});
+        report_row((Row){"small jobs, pipelined", "jobs/s", rate, ways[i][0],
+                         cJSON_GetNumberValue(json_get(figures, ways[i][2])), NULL});
+    }
+    cJSON_Delete(figures);
+}
+
+/* ---- After a fault -------------------------------------------------------------------------- */
+
+static bool back_to_back;
+
+/* From the fault's report to the next good result, and from the bad job's submission to its report.
+ */
+static Figures recover(void)
+{
+    gpuq_module *module;
+    gpuq_client *client = open_client(NULL, &module);
+    gpuq_job *bad = gpuq_job_new(client);
+    double after_ms[FAULTS], until_ms[FAULTS];
+
+    gpuq_arg_u64(gpuq_job_launch(bad, module, "crash"), 0, 16);
+    for (uint32_t i = 0; i < FAULTS; i++) {
+        uint32_t answer = 0;
+        gpuq_job *good = linger_job(client, module, 0, i + 1, &answer);
+
+        if (!back_to_back)
+            daemon_settle(client);
+
+        int64_t start_ns = clock_now_ns();
+        if (gpuq_run(bad) != GPUQ_FAULT)
+            die("a crashing job ended as %s", gpuq_status_name(gpuq_job_status(bad)));
+
+        int64_t reported_ns = clock_now_ns();
+        if (gpuq_run(good) != GPUQ_OK || answer != i + 1)
+            die("the job after a fault failed: %s", gpuq_job_message(good));
+        after_ms[i] = (double)(clock_now_ns() - reported_ns) / NS_PER_MS;
+        until_ms[i] = (double)(reported_ns - start_ns) / NS_PER_MS;
+        gpuq_job_free(good);
+    }
+    return (Figures){percentile(after_ms, FAULTS, 0.5), percentile(until_ms, FAULTS, 0.5),
+                     after_ms[FAULTS - 1]};
+}
+
+void case_recovery(void)
+{
+    Figures rested = trial_run(recover, 1);
+
+    report_row(
+        (Row){"fault reported to next result, spare ready", "ms", rested.value, .goal = "<=50"});
+    report_row((Row){"  bad job submitted to fault reported", "ms", rested.second, .goal = NULL});
+    back_to_back = true;
+
+    Figures hurried = trial_run(recover, 1);
+    report_row((Row){"the same, faults back to back: median", "ms", hurried.value, .goal = NULL});
+    report_row((Row){"  longest", "ms", hurried.third, .goal = NULL});
+    report_row((Row){"  bad job submitted to fault reported", "ms", hurried.second, .goal = NULL});
+}
