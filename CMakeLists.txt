@@ -39,6 +39,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(protocol)
 add_subdirectory(daemon)
+add_subdirectory(kernels)
 add_subdirectory(client/lib)
 add_subdirectory(client/cli)
 

@@ -18,7 +18,8 @@ add_library(gpuq_cuda_headers INTERFACE)
 target_include_directories(gpuq_cuda_headers SYSTEM INTERFACE ${GPUQ_CUDA_INCLUDE})
 
 # gpuq_add_module(OUTPUT SOURCE [NVCC_FLAG...]): OUTPUT's extension (.ptx, .cubin or .fatbin)
-# chooses the format. A fatbin holds machine code for sm_80 and sm_90, and PTX for the rest.
+# chooses the format. A fatbin holds machine code for sm_80 and sm_90, and PTX for the rest,
+# unless the flags name other targets with -gencode.
 function(gpuq_add_module output source)
     cmake_path(GET output EXTENSION LAST_ONLY extension)
     cmake_path(GET output PARENT_PATH directory)
@@ -27,6 +28,8 @@ function(gpuq_add_module output source)
         set(format -ptx -arch=compute_75)
     elseif(extension STREQUAL ".cubin")
         set(format -cubin)
+    elseif(ARGN MATCHES "-gencode")
+        set(format -fatbin)
     else()
         set(format -fatbin -gencode=arch=compute_75,code=compute_75
                    -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90)

@@ -8,6 +8,7 @@ target_link_libraries(gpuq_cli_base PUBLIC gpuq_npy PkgConfig::CJSON m)
 file(GLOB verbs CONFIGURE_DEPENDS verbs/*.c)
 add_executable(gpuq
     arg.c
+    builtin.c
     command.c
     describe.c
     job.c

@@ -9,6 +9,9 @@
 static const Verb *const VERBS[] = {
     &verb_run,
     &verb_inspect,
+    &verb_reduce,
+    &verb_matmul,
+    &verb_eigh,
     &verb_status,
     &verb_list,
     &verb_cancel,

@@ -5,8 +5,11 @@
 
 extern const Verb verb_cancel;
 extern const Verb verb_drain;
+extern const Verb verb_eigh;
 extern const Verb verb_inspect;
 extern const Verb verb_list;
+extern const Verb verb_matmul;
+extern const Verb verb_reduce;
 extern const Verb verb_resume;
 extern const Verb verb_run;
 extern const Verb verb_status;

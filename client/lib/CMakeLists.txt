@@ -4,10 +4,12 @@ target_sources(gpuq_objects PRIVATE source.c source_cache.c source_headers.c sou
                source_nvrtc.c)
 set_source_files_properties(source_nvrtc.c PROPERTIES
                             COMPILE_DEFINITIONS GPUQ_CUDA_ROOT="${GPUQ_CUDA_ROOT}")
+target_sources(gpuq_objects PRIVATE group.c)
 target_include_directories(gpuq_objects PUBLIC .)
 target_link_libraries(gpuq_objects PUBLIC PkgConfig::CJSON Threads::Threads)
 
-set(parts $<TARGET_OBJECTS:gpuq_objects> $<TARGET_OBJECTS:gpuq_protocol>)
+set(parts $<TARGET_OBJECTS:gpuq_objects> $<TARGET_OBJECTS:gpuq_protocol>
+          $<TARGET_OBJECTS:gpuq_kernels>)
 
 # The archive holds one object in which only gpuq_* is global, so that the library's inner names
 # cannot collide with an application's.

@@ -115,6 +115,13 @@ gpuq_status job_refuse(gpuq_job *job, gpuq_status status, const char *format, ..
     return job_remember(job, error_set(status, "%s", message));
 }
 
+gpuq_status job_error(const gpuq_job *job)
+{
+    if (job_check_idle(job))
+        return GPUQ_INVALID;
+    return job->error ? error_set(job->error, "%s", job->error_message ?: "") : GPUQ_OK;
+}
+
 gpuq_status job_check_buffer(gpuq_job *job, const gpuq_buffer *buffer)
 {
     if (buffer && buffer->job == job)

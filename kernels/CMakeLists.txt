@@ -1,0 +1,29 @@
+# The built-in kernels and their launch plans, as objects for libgpuq.
+add_library(gpuq_kernels OBJECT array.c plan.c fold_plan.c)
+
+# gpuq_builtin_image(NAME [ONLY GENCODE...]) embeds NAME.cu, for PLAN_IMAGE(NAME). It runs on every
+# GPU and on the simulator, unless ONLY lists its targets.
+function(gpuq_builtin_image name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" ONLY)
+    list(TRANSFORM arg_ONLY PREPEND -gencode=)
+    if(GPUQ_WERROR)
+        set(strict -Werror=all-warnings)
+    endif()
+    set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
+    gpuq_add_module(${image} ${name}.cu -std=c++17 ${strict} ${arg_ONLY})
+    gpuq_embed(gpuq_kernels kernels_${name} ${image})
+endfunction()
+
+# gpuq_builtin(NAME) adds NAME.cu and its launch plan, NAME.c.
+function(gpuq_builtin name)
+    gpuq_builtin_image(${name})
+    target_sources(gpuq_kernels PRIVATE ${name}.c)
+endfunction()
+
+gpuq_builtin(reduce)
+gpuq_builtin(compare)
+gpuq_builtin(matmul)
+gpuq_builtin_image(matmul_sm80 ONLY arch=compute_80,code=[sm_80,compute_80] arch=compute_90,code=sm_90)
+gpuq_builtin_image(matmul_sm90 ONLY arch=compute_90a,code=sm_90a)
+gpuq_builtin(eigh)
+gpuq_builtin_image(eigh_large)
