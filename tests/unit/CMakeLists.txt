@@ -1,0 +1,8 @@
+# These need no daemon and no GPU, real or simulated.
+foreach(name fleet)
+    add_executable(test_unit_${name} test_${name}.c)
+    target_link_libraries(test_unit_${name} PRIVATE gpuqd_logic)
+    add_test(NAME unit_${name} COMMAND test_unit_${name})
+endforeach()
+
+target_sources(test_unit_fleet PRIVATE model/clients.c model/executors.c model/world.c)

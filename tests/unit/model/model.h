@@ -1,0 +1,137 @@
+/* A world for the fleet's state machine to live in: clients, workers and executors that exist only
+ * as data, a clock that jumps, and one seeded source of chance. It knows what really happened to
+ * each job, and so can judge what the fleet makes of it.
+ *
+ *   world.c      whose turn it is, and what must hold after every turn
+ *   clients.c    submitting jobs, and judging how they end
+ *   executors.c  what an executor does with its commands, and how it dies */
+#pragma once
+
+#include "daemon/list.h"
+#include "daemon/worker/fleet.h"
+
+#define MODEL_GPUS 4
+#define MODEL_USERS 3
+#define MODEL_CLIENTS 6
+#define MODEL_MODULES 6
+#define MODEL_RESIDENTS 2 /* for each client */
+#define MODEL_GPU_BYTES (UINT64_C(1) << 30)
+
+/* What may go wrong in a run. */
+typedef enum {
+    TROUBLE_FAULTS = 1 << 0,
+    TROUBLE_HANGS = 1 << 1,
+    TROUBLE_STRAY_WRITES = 1 << 2,
+    TROUBLE_BAD_REQUESTS = 1 << 3,
+    TROUBLE_BAD_MODULES = 1 << 4,
+    TROUBLE_CANCELS = 1 << 5,
+    TROUBLE_DEATHS = 1 << 6,
+    TROUBLE_SHORTAGES = 1 << 7,
+    TROUBLE_SICKNESS = 1 << 8,
+    TROUBLE_ALL = (1 << 9) - 1,
+} Trouble;
+
+typedef enum {
+    NATURE_GOOD,
+    NATURE_FAULTS,
+    NATURE_HANGS,
+    NATURE_STRAYS,
+    NATURE_FAILS_CHECK,
+    NATURE_INVALID,
+    NATURE_CRASHES_LOADER,
+    NATURE_HANGS_LOADER,
+} Nature;
+
+typedef struct Subject Subject;
+
+typedef struct {
+    Resident resident;
+    Asset chunk;
+    Account *account;
+    unsigned gpu;
+    bool made;
+    const Subject *contents;    /* who wrote to it last; NULL if that was cut short */
+    const Subject *last_writer; /* in the order of submission */
+} Memory;
+
+typedef struct {
+    Tenant tenant;
+    Memory *residents[MODEL_RESIDENTS];
+} Client;
+
+/* A job, and the truth about it. */
+struct Subject {
+    Job job;
+    Record record;
+    Asset *assets[1 + MODEL_RESIDENTS];
+    Use uses[MODEL_RESIDENTS];
+    Client *client;
+    Nature nature;
+    int64_t duration_ns, compiled_at_ns;
+
+    const Subject *expected[MODEL_RESIDENTS], *seen[MODEL_RESIDENTS];
+    unsigned holders; /* executors that could still act on it */
+    unsigned runs, deliveries, loader_deaths;
+    bool cancelled, disturbed, starved, judged;
+};
+
+typedef struct {
+    GQueue executors;
+    int64_t check_at_ns; /* as the worker last read it */
+    int64_t sick_until_ns;
+    bool suspect; /* it has given cause to be set aside */
+} Card;
+
+typedef struct {
+    GRand *chance;
+    Trouble troubles;
+    int64_t now_ns;
+    Fleet *fleet;
+    Card cards[MODEL_GPUS];
+
+    Budget machine;
+    Account *accounts[MODEL_USERS];
+    Client clients[MODEL_CLIENTS];
+    Asset modules[MODEL_MODULES];
+    Program programs[MODEL_MODULES];
+    GBytes *images[MODEL_GPUS];
+    GPtrArray *subjects, *unfinished, *memories;
+    unsigned to_submit;
+    int64_t submit_at_ns;
+    uint64_t *tally; /* by status */
+} World;
+
+static inline int64_t pick(World *world, int64_t count)
+{
+    return (int64_t)(g_rand_double(world->chance) * (double)count);
+}
+
+static inline bool one_in(World *world, int64_t count)
+{
+    return pick(world, count) == 0;
+}
+
+static inline bool befalls(World *world, Trouble trouble, int64_t count)
+{
+    return (world->troubles & trouble) && one_in(world, count);
+}
+
+/* Runs until every job has ended and every executor is gone, and adds how they ended to `tally`. */
+void world_run(guint32 seed, Trouble troubles, unsigned jobs, uint64_t *tally);
+
+void clients_init(World *world);
+void clients_clear(World *world);
+int64_t clients_due_ns(const World *world);
+void clients_step(World *world);
+
+typedef struct Executor Executor;
+
+void executor_start(World *world, Seat *seat);
+/* Takes the seat's mail, and its wish to kill. */
+void executor_obey(World *world, Executor *executor);
+int64_t executor_due_ns(const Executor *executor);
+void executor_step(World *world, Executor *executor);
+/* Whether its worker has been woken, by a report or by its end. */
+bool executor_has_news(const Executor *executor);
+/* Gives the fleet its reports. If it is gone, says that too, and frees it. */
+void executor_tell(World *world, Executor *executor);

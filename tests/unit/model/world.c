@@ -1,0 +1,220 @@
+#include "tests/unit/model/model.h"
+
+/* Far more than any run needs, so that reaching either means that it would never end. */
+#define MOST_TURNS 2000000
+#define MOST_TIME_NS (3600 * NS_PER_S)
+/* Nobody tells a GPU when a user's quota frees up elsewhere; it looks again this soon. */
+#define QUOTA_POLL_NS (10 * NS_PER_MS)
+
+/* ---- Invariants ----------------------------------------------------------------------------- */
+
+static void check_gpu(const World *world, const Gpu *gpu, uint64_t *user_bytes, size_t *running)
+{
+    uint64_t flight_bytes = 0, active = 0, user_active[MODEL_USERS] = {0};
+    const Seat *seat;
+
+    list_for_each(seat, &gpu->seats) {
+        int64_t load_ns = 0;
+        const Job *job;
+
+        list_for_each(job, &seat->flights) {
+            g_assert_true(job->state == JOB_RUNNING && job->seat == seat);
+            g_assert_true(seat->by_slot[job->slot] == job);
+            g_assert_true(!job->alone || seat->flights.length == 1);
+            load_ns += job->estimate_ns;
+            flight_bytes += job->device_bytes;
+            user_bytes[job->tenant->account->uid] += job->device_bytes;
+        }
+        g_assert_cmpint(seat->load_ns, ==, load_ns);
+        *running += seat->flights.length;
+        if (seat->state == SEAT_ACTIVE) {
+            g_assert_cmpuint(++active, <=, world->fleet->policy.executors);
+            g_assert_cmpuint(++user_active[seat->account->uid], <=,
+                             world->fleet->policy.user_executors);
+        }
+    }
+    g_assert_cmpuint(gpu->ledger.flight_bytes, ==, flight_bytes);
+    g_assert_cmpuint(gpu->ledger.flight_bytes + gpu->ledger.resident_bytes, <=, MODEL_GPU_BYTES);
+    g_assert_true(!gpu->sickness || world->cards[gpu->index].suspect);
+}
+
+static void check_invariants(const World *world)
+{
+    const Fleet *fleet = world->fleet;
+    uint64_t user_bytes[MODEL_USERS] = {0}, resident_bytes[MODEL_GPUS] = {0};
+    size_t by_state[JOB_ENDED + 1] = {0}, running = 0;
+    GpuMask wanted = 0;
+
+    for (guint i = 0; i < world->unfinished->len; i++) {
+        const Subject *subject = world->unfinished->pdata[i];
+
+        by_state[subject->job.state]++;
+        wanted |= subject->job.state == JOB_QUEUED ? subject->job.gpus : 0;
+        /* A job is neither answered nor repeated while an executor could still act on it. */
+        g_assert_true(subject->holders == 0 || subject->job.state == JOB_RUNNING);
+    }
+    for (guint i = 0; i < world->memories->len; i++) {
+        const Memory *memory = world->memories->pdata[i];
+
+        if (memory->chunk.refs > 0 && memory->chunk.fd >= 0) {
+            resident_bytes[memory->gpu] += memory->chunk.size_bytes;
+            user_bytes[memory->account->uid] += memory->chunk.size_bytes;
+        }
+    }
+    for (unsigned i = 0; i < fleet->gpu_count; i++) {
+        check_gpu(world, &fleet->gpus[i], user_bytes, &running);
+        g_assert_cmpuint(fleet->gpus[i].ledger.resident_bytes, ==, resident_bytes[i]);
+    }
+    for (unsigned i = 0; i < MODEL_USERS; i++) {
+        g_assert_cmpuint(world->accounts[i]->device_bytes, ==, user_bytes[i]);
+        g_assert_cmpuint(user_bytes[i], <=, fleet->policy.user_device_bytes);
+    }
+    g_assert_cmpuint(by_state[JOB_QUEUED], ==, fleet->queue.length);
+    g_assert_cmpuint(by_state[JOB_RUNNING], ==, running);
+    g_assert_cmpuint(by_state[JOB_ENDED], ==, fleet->ended.length);
+    g_assert_cmphex(fleet->queue.wanted, ==, wanted);
+}
+
+/* ---- Workers, as in crew.c ------------------------------------------------------------------ */
+
+static int64_t worker_due_ns(const World *world, unsigned index)
+{
+    const Executor *executor;
+
+    list_for_each(executor, &world->cards[index].executors) {
+        if (executor_has_news(executor))
+            return world->now_ns;
+    }
+    return world->fleet->pokes & gpu_bit(index) ? world->now_ns : world->cards[index].check_at_ns;
+}
+
+static void worker_step(World *world, unsigned index)
+{
+    Gpu *gpu = &world->fleet->gpus[index];
+    Executor *executor;
+    Seat *seat;
+
+    world->fleet->pokes &= ~gpu_bit(index);
+    gpu_advance(gpu, world->now_ns);
+    list_for_each(executor, &world->cards[index].executors)
+        executor_tell(world, executor);
+    gpu_tick(gpu, world->now_ns);
+    list_for_each(seat, &gpu->seats) {
+        if (!seat->runner) {
+            executor_start(world, seat);
+            world->fleet->pokes |= gpu_bit(index);
+        }
+        executor_obey(world, seat->runner);
+    }
+    world->cards[index].check_at_ns = gpu->check_at_ns;
+}
+
+/* Nobody is due. If a GPU that expects no report or death finds a job when it looks unasked, it
+ * should have been woken. */
+static void check_no_wake_up_is_lost(World *world, unsigned index)
+{
+    size_t queued = world->fleet->queue.length;
+    const Seat *seat;
+
+    if (world->cards[index].check_at_ns <= world->now_ns + QUOTA_POLL_NS)
+        return;
+    list_for_each(seat, &world->fleet->gpus[index].seats) {
+        if (seat->flights.length > 0 || seat->state == SEAT_STOPPING)
+            return;
+    }
+    worker_step(world, index);
+    g_assert_cmpuint(world->fleet->queue.length, ==, queued);
+}
+
+/* ---- Turns ---------------------------------------------------------------------------------- */
+
+typedef struct {
+    int64_t due_ns;
+    unsigned ties;
+    int worker; /* or -1, with an executor or else for the clients */
+    Executor *executor;
+} Turn;
+
+static void consider(World *world, Turn *turn, int64_t due_ns, int worker, Executor *executor)
+{
+    due_ns = MAX(due_ns, world->now_ns);
+    if (due_ns > turn->due_ns || due_ns == NEVER_NS)
+        return;
+
+    unsigned ties = due_ns == turn->due_ns ? turn->ties + 1 : 1;
+    if (one_in(world, ties))
+        *turn = (Turn){.due_ns = due_ns, .worker = worker, .executor = executor};
+    turn->ties = ties;
+}
+
+static void take_turn(World *world)
+{
+    Turn turn = {.due_ns = NEVER_NS};
+    Executor *executor;
+
+    consider(world, &turn, clients_due_ns(world), -1, NULL);
+    for (unsigned i = 0; i < world->fleet->gpu_count; i++) {
+        consider(world, &turn, worker_due_ns(world, i), (int)i, NULL);
+        list_for_each(executor, &world->cards[i].executors)
+            consider(world, &turn, executor_due_ns(executor), -1, executor);
+    }
+    g_assert_cmpint(turn.due_ns, <, MOST_TIME_NS);
+    if (turn.due_ns > world->now_ns && one_in(world, 8)) {
+        check_no_wake_up_is_lost(world, pick(world, world->fleet->gpu_count));
+        return;
+    }
+    world->now_ns = turn.due_ns;
+    if (turn.worker >= 0)
+        worker_step(world, turn.worker);
+    else if (turn.executor)
+        executor_step(world, turn.executor);
+    else
+        clients_step(world);
+}
+
+static Fleet *choose_fleet(World *world)
+{
+    DeviceList devices = {.count = 1 + pick(world, MODEL_GPUS)};
+    Policy policy = {.spares = pick(world, 3),
+                     .executors = 1 + pick(world, 6),
+                     .user_executors = 1 + pick(world, 3),
+                     .user_device_bytes = one_in(world, 3) ? MODEL_GPU_BYTES / 2 : UINT64_MAX / 2,
+                     .executor_idle_ns = one_in(world, 3) ? 300 * NS_PER_MS : 600 * NS_PER_S,
+                     .load_ns = 5 * NS_PER_S,
+                     .can_kill = true};
+
+    for (unsigned i = 0; i < devices.count; i++)
+        devices.devices[i].memory_bytes = MODEL_GPU_BYTES;
+    return fleet_new(&policy, &devices);
+}
+
+static bool has_seats(const Fleet *fleet)
+{
+    for (unsigned i = 0; i < fleet->gpu_count; i++) {
+        if (fleet->gpus[i].seats.length > 0)
+            return true;
+    }
+    return false;
+}
+
+void world_run(guint32 seed, Trouble troubles, unsigned jobs, uint64_t *tally)
+{
+    World world = {.chance = g_rand_new_with_seed(seed),
+                   .troubles = troubles,
+                   .now_ns = NS_PER_S,
+                   .to_submit = jobs,
+                   .tally = tally};
+
+    world.fleet = choose_fleet(&world);
+    clients_init(&world);
+    for (unsigned turns = 0; !world.fleet->stopping || has_seats(world.fleet); turns++) {
+        g_assert_cmpuint(turns, <, MOST_TURNS);
+        take_turn(&world);
+        check_invariants(&world);
+        if (world.to_submit == 0 && world.unfinished->len == 0 && !world.fleet->stopping)
+            fleet_stop(world.fleet);
+    }
+    clients_clear(&world);
+    fleet_free(world.fleet);
+    g_rand_free(world.chance);
+}
