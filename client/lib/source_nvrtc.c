@@ -21,6 +21,7 @@ typedef struct NvrtcProgram *Program;
 
 typedef struct {
     const char *(*GetErrorString)(int result);
+    int (*Version)(int *major, int *minor);
     int (*GetNumSupportedArchs)(int *count);
     int (*GetSupportedArchs)(int *sms);
     int (*CreateProgram)(Program *program, const char *text, const char *name, int header_count,
@@ -90,6 +91,22 @@ gpuq_status nvrtc_locate(char path[PATH_MAX])
         "set $GPUQ_NVRTC to the path of libnvrtc.so, or compile with nvcc -ptx");
 }
 
+/* NVRTC asks the loader for its other half by name alone, which fails outside the loader's path
+ * unless it is loaded already. */
+static void load_builtins(const Nvrtc *nvrtc, const char *library_path)
+{
+    char directory[PATH_MAX], path[PATH_MAX + 64];
+    int major = 0, minor = 0;
+
+    nvrtc->Version(&major, &minor);
+    path_directory(library_path, directory);
+    snprintf(path, sizeof path, "%s/libnvrtc-builtins.so.%d.%d", directory, major, minor);
+
+    void *builtins = dlopen(path, RTLD_LAZY | RTLD_NODELETE);
+    if (builtins)
+        dlclose(builtins);
+}
+
 /* It stays loaded: it is slow to start, and does not expect to be unloaded. */
 static bool load(Nvrtc *nvrtc, const char *path)
 {
@@ -108,13 +125,16 @@ static bool load(Nvrtc *nvrtc, const char *path)
         CALL(GetProgramLogSize), CALL(GetProgramLog),
         CALL(GetPTXSize),        CALL(GetPTX),
         CALL(GetCUBINSize),      CALL(GetCUBIN),
+        CALL(Version),
     };
     void *library = dlopen(path, RTLD_LAZY | RTLD_NODELETE);
     bool ok = library != NULL;
 
     for (size_t i = 0; ok && i < sizeof calls / sizeof *calls; i++)
         ok = (*calls[i].slot = dlsym(library, calls[i].name)) != NULL;
-    if (!ok)
+    if (ok)
+        load_builtins(nvrtc, path);
+    else
         error_set(GPUQ_SYSTEM_ERROR, "cannot load NVRTC: %s", dlerror());
     if (library)
         dlclose(library);

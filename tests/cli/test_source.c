@@ -115,6 +115,14 @@ static void test_a_computed_include_is_never_stale(void)
     assert_compiles(true, 2);
 }
 
+static void test_nvrtc_is_used_from_outside_the_loaders_path(void)
+{
+    put_text("k.cu", "__global__ void k(float *y) { *y = 1; }\n");
+
+    g_autoptr(Run) result = run(0, TRACED RUN ONE);
+    g_assert_null(strstr(result->err, "file=libnvrtc-builtins")); /* sought by name alone */
+}
+
 static void test_a_job_file_compiles_its_source(void)
 {
     g_assert_no_errno(g_mkdir_with_parents("job/headers", 0700));
@@ -160,6 +168,8 @@ int main(int argc, char **argv)
     scratch_test_add("/source/the-cache-follows-includes", test_the_cache_follows_includes);
     scratch_test_add("/source/a-computed-include-is-never-stale",
                      test_a_computed_include_is_never_stale);
+    scratch_test_add("/source/nvrtc-is-used-from-outside-the-loaders-path",
+                     test_nvrtc_is_used_from_outside_the_loaders_path);
     scratch_test_add("/source/a-job-file-compiles-its-source", test_a_job_file_compiles_its_source);
     scratch_test_add("/source/a-saved-job-needs-no-source", test_a_saved_job_needs_no_source);
     return harness_run(lacks_nvrtc);
