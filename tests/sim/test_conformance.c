@@ -294,27 +294,15 @@ static void test_assert(const Driver *driver G_GNUC_UNUSED)
     expect_fault("check", 0, (void *[]){&(int){0}}, CUDA_ERROR_ASSERT);
 }
 
-static void expect_ptx_fault(const char *statements, CUresult error)
+static void test_local_atomic(const Driver *driver)
 {
-    g_autofree char *ptx = g_strdup_printf(
-        HEADER ".entry k(.param .u64 zero) { .reg .b64 a, z; .reg .b32 r; .local .b32 l[8];\n"
-               "ld.param.u64 z, [zero]; %s }",
-        statements);
+    CUmodule module = gpu_load_text(
+        &gpu, HEADER ".entry k(.param .u64 zero) { .reg .b64 a, z; .reg .b32 r; .local .b32 l[8];"
+                     "ld.param.u64 z, [zero]; cvta.local.u64 a, l; xor.b64 a, a, z;"
+                     "atom.add.u32 r, [a], 1; }");
 
-    assert_ok(launch(gpu_function(&gpu, gpu_load_text(&gpu, ptx), "k"), 1, 0,
-                     (void *[]){&(uint64_t){0}}));
-    assert_cu(gpu.cu.CtxSynchronize(), error);
-}
-
-static void test_local_atomic(const Driver *driver G_GNUC_UNUSED)
-{
-    expect_ptx_fault("cvta.local.u64 a, l; xor.b64 a, a, z; atom.add.u32 r, [a], 1;",
-                     CUDA_ERROR_INVALID_ADDRESS_SPACE);
-}
-
-static void test_null_function(const Driver *driver G_GNUC_UNUSED)
-{
-    expect_ptx_fault("type: .callprototype _ (); call z, (), type;", CUDA_ERROR_INVALID_PC);
+    assert_ok(launch(gpu_function(&gpu, module, "k"), 1, 0, (void *[]){&(uint64_t){0}}));
+    assert_ok(driver->CtxSynchronize());
 }
 
 static void run_test(const void *data)
@@ -367,7 +355,6 @@ int main(int argc, char **argv)
     add("shared-overrun", test_shared_overrun);
     add("stack-overflow", test_stack_overflow);
     add("local-atomic", test_local_atomic);
-    add("null-function", test_null_function);
     add("trap", test_trap);
     add("assert", test_assert);
     return g_test_run();

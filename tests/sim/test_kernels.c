@@ -151,6 +151,14 @@ static void test_a_freed_heap_block_is_gone(void)
     assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
+static void test_a_call_through_null_faults(void)
+{
+    gpu_start(&sim);
+    assert_ok(launch(kernel_of("mov.b64 a, 0; t: .callprototype _ (); call a, (), t;"), 1, 1, NULL,
+                     NULL));
+    assert_cu(sim.cu.CtxSynchronize(), CUDA_ERROR_INVALID_PC);
+}
+
 static void test_a_deadlock_is_named_and_hangs(void)
 {
     gpu_start(&sim);
@@ -193,6 +201,8 @@ int main(int argc, char **argv)
                       "*stack overflow*");
     add_test_printing("/kernels/heap", test_a_freed_heap_block_is_gone, NULL,
                       "*PTX line 6: illegal write*");
+    add_test_printing("/kernels/null-call", test_a_call_through_null_faults, NULL,
+                      "*no function of this type at 0x0*");
     add_test("/kernels/deadlock", test_a_deadlock_is_named_and_hangs);
     return g_test_run();
 }

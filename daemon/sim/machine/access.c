@@ -124,8 +124,6 @@ uint8_t *warp_access(Warp *warp, const Instruction *op, int lane, Space space, u
         address = (uint32_t)address;
     if (address & (size - 1)) {
         result = CUDA_ERROR_MISALIGNED_ADDRESS;
-    } else if (access == ACCESS_ATOMIC && space == SPACE_LOCAL) {
-        result = CUDA_ERROR_INVALID_ADDRESS_SPACE;
     } else {
         uint8_t *bytes = find(warp, lane, space, address, size, access);
 
