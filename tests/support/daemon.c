@@ -10,6 +10,8 @@
 
 /* Its socket, doorbell, output and pidfd. */
 #define DESCRIPTORS_PER_EXECUTOR 4
+/* Its socket, file and pidfd. It lingers for a while after its last module. */
+#define DESCRIPTORS_PER_COMPILER 3
 #define SHOWN_LOG_BYTES 8192
 
 static char latest_log[PATH_MAX];
@@ -127,7 +129,7 @@ void daemon_spawn(Daemon *daemon, const DaemonSpec *spec)
     close(log);
 }
 
-/* Those that are not an executor's, or -1 while they are changing. */
+/* Those that are not an executor's or a compiler's, or -1 while they are changing. */
 static int count_own_descriptors(const Daemon *daemon)
 {
     g_autofree char *list = process_descriptors(daemon->pid);
@@ -136,7 +138,8 @@ static int count_own_descriptors(const Daemon *daemon)
     if (!g_str_equal(list, again) || strstr(list, "gpuqd-wire"))
         return -1;
     return (int)(count_occurrences(list, "\n") -
-                 DESCRIPTORS_PER_EXECUTOR * count_occurrences(list, "gpuqd-output"));
+                 DESCRIPTORS_PER_EXECUTOR * count_occurrences(list, "gpuqd-output") -
+                 DESCRIPTORS_PER_COMPILER * count_occurrences(list, "gpuqd-compiler"));
 }
 
 void daemon_start(Daemon *daemon, const DaemonSpec *spec)
@@ -209,6 +212,7 @@ void daemon_stop(Daemon *daemon)
     g_assert_false(g_file_test(daemon->socket, G_FILE_TEST_EXISTS));
     g_assert_false(daemon_has_logged(daemon, "gpuqd: error:"));
     g_assert_false(daemon_has_logged(daemon, "Sanitizer:"));
+    g_assert_false(daemon_has_logged(daemon, "leaked at cuCtxDestroy"));
 }
 
 static int remove_entry(const char *path, const struct stat *info G_GNUC_UNUSED,
