@@ -138,6 +138,26 @@ static void test_large(gconstpointer data)
     run_case((Case){type, 70001, 3, 3, 3, .alpha = 1});
 }
 
+/* The least work that takes each kernel of a real GPU round its ring of slices, for sanitizers. */
+static void test_each_kernel(void)
+{
+    const struct {
+        gpuq_type type;
+        size_t batch, m, n, k;
+    } cases[] = {{GPUQ_F32, 96, 47, 53, 41},   {GPUQ_F32, 96, 127, 139, 41},
+                 {GPUQ_F64, 96, 89, 59, 53},   {GPUQ_F64, 96, 97, 101, 53},
+                 {GPUQ_F16, 1, 131, 101, 167}, {GPUQ_BF16, 1, 131, 139, 331}};
+
+    if (!harness_is_fast()) {
+        g_test_skip("needs a real GPU");
+        return;
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        for (int layout = 0; layout < (cases[i].batch == 1 ? 4 : 1); layout++)
+            run_case((Case){cases[i].type, cases[i].batch, cases[i].m, cases[i].n, cases[i].k,
+                            .a = layout % 2, .b = layout / 2, .alpha = 1, .beta = layout % 2});
+}
+
 static void test_factors_are_not_read_if_alpha_is_zero(void)
 {
     g_auto(gpuq_array) not_numbers = host_new(GPUQ_F32, 1, 1, 1, ROW_MAJOR);
@@ -221,6 +241,7 @@ int main(int argc, char **argv)
     add_for_each_type("awkward-shapes", test_awkward_shapes);
     add_for_each_type("every-layout", test_every_layout);
     add_for_each_type("large", test_large);
+    g_test_add_func("/matmul/each-kernel", test_each_kernel);
     g_test_add_func("/matmul/zero-alpha", test_factors_are_not_read_if_alpha_is_zero);
     g_test_add_func("/matmul/blocks-of-one-matrix", test_blocks_of_one_matrix);
     g_test_add_func("/matmul/bad-requests-are-refused", test_bad_requests_are_refused);
