@@ -24,8 +24,12 @@ add_executable(gpuqd
     server/channel.c server/connection.c server/handlers.c server/holdings.c server/intake.c
     server/json_job.c server/listener.c server/report.c server/request.c server/residents.c
     server/server.c server/tickets.c server/warden.c
+    server/alarms.c server/detached/asks.c server/detached/lanes.c server/detached/shelf.c
+    server/detached/submit.c
+    store/database.c store/parts.c store/store.c
     worker/crew.c worker/runner.c)
-target_link_libraries(gpuqd PRIVATE gpuqd_logic gpuq_cuda_headers PkgConfig::UV ${CMAKE_DL_LIBS})
+target_link_libraries(gpuqd PRIVATE gpuqd_logic gpuq_cuda_headers PkgConfig::UV PkgConfig::SQLITE
+                      ${CMAKE_DL_LIBS})
 target_compile_definitions(gpuqd PRIVATE GPUQ_SIMULATOR_DIRECTORY="../lib")
 add_dependencies(gpuqd gpuq_sim)
 

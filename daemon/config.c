@@ -44,6 +44,7 @@ static const Setting SETTINGS[] = {
     {"daemon.spin", KIND_CHOICE, AT(spin), .choices = "auto, on, off"},
     {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = UNLIMITED},
     {"daemon.idle_exit", KIND_DURATION, AT(idle_exit_ns), .most = UNLIMITED},
+    {"daemon.retention", KIND_DURATION, AT(retention_ns), .least = NS_PER_S, .most = UNLIMITED},
     {"daemon.log_level", KIND_CHOICE, AT(log_level), .choices = "warning, info, debug"},
 
     {"limits.executors", KIND_COUNT, AT(policy.executors), .least = 1, .most = 256},
@@ -59,6 +60,8 @@ static const Setting SETTINGS[] = {
     {"limits.jobs", KIND_COUNT, AT(limits[RESOURCE_JOBS]), POSITIVE},
     {"limits.queued_bytes", KIND_SIZE, AT(limits[RESOURCE_QUEUED_BYTES]), POSITIVE},
     {"limits.pinned_memory", KIND_SIZE, AT(limits[RESOURCE_PINNED_BYTES]), POSITIVE},
+    {"limits.stored_bytes", KIND_SIZE, AT(limits[RESOURCE_STORED_BYTES]), POSITIVE},
+    {"limits.detached_runs", KIND_COUNT, AT(detached_runs), .least = 1, .most = 100},
 
     {"quotas.executors", KIND_COUNT, AT(policy.user_executors), .least = 1, .most = 256},
     {"quotas.connections", KIND_COUNT, AT(quotas[RESOURCE_CONNECTIONS]), POSITIVE},
@@ -68,6 +71,7 @@ static const Setting SETTINGS[] = {
     {"quotas.queued_bytes", KIND_SIZE, AT(quotas[RESOURCE_QUEUED_BYTES]), POSITIVE},
     {"quotas.pinned_memory", KIND_SIZE, AT(quotas[RESOURCE_PINNED_BYTES]), POSITIVE},
     {"quotas.device_memory", KIND_SIZE, AT(quotas[RESOURCE_RESIDENT_BYTES]), POSITIVE},
+    {"quotas.stored_bytes", KIND_SIZE, AT(quotas[RESOURCE_STORED_BYTES]), POSITIVE},
 };
 
 typedef struct {
@@ -100,6 +104,8 @@ void config_init(Config *config)
 
     *config = (Config){
         .grace_ns = 30 * NS_PER_S,
+        .retention_ns = 7 * 86400 * NS_PER_S,
+        .detached_runs = 3,
         .log_level = LEVEL_INFO,
         .policy = {.spares = 2,
                    .executors = 8,
@@ -115,6 +121,7 @@ void config_init(Config *config)
                    [RESOURCE_JOBS] = 1 << 23,
                    [RESOURCE_QUEUED_BYTES] = memory_bytes / 4,
                    [RESOURCE_PINNED_BYTES] = memory_bytes / 4 * 3,
+                   [RESOURCE_STORED_BYTES] = 64 * GIB,
                    [RESOURCE_RESIDENT_BYTES] = UNLIMITED},
         .quotas = {[RESOURCE_CONNECTIONS] = 4096,
                    [RESOURCE_DESCRIPTORS] = descriptors / 4 * 3,
@@ -122,6 +129,7 @@ void config_init(Config *config)
                    [RESOURCE_JOBS] = 1 << 21,
                    [RESOURCE_QUEUED_BYTES] = memory_bytes / 8,
                    [RESOURCE_PINNED_BYTES] = memory_bytes / 2,
+                   [RESOURCE_STORED_BYTES] = 16 * GIB,
                    [RESOURCE_RESIDENT_BYTES] = UNLIMITED},
     };
 }

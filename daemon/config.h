@@ -27,10 +27,10 @@ typedef struct {
     uint64_t simulate;     /* how many GPUs; 0 for the real ones */
     char *simulate_memory; /* one size for all, or one for each, with commas */
     int isolation, spin, log_level;
-    int64_t grace_ns, idle_exit_ns;
+    int64_t grace_ns, idle_exit_ns, retention_ns;
 
     Policy policy;
-    uint64_t compilers, cached_modules, cached_module_bytes;
+    uint64_t compilers, cached_modules, cached_module_bytes, detached_runs;
     uint64_t limits[RESOURCE_COUNT], quotas[RESOURCE_COUNT];
 } Config;
 

@@ -200,6 +200,7 @@ static bool run(const Config *config, bool background, GError **error)
     struct rlimit files;
 
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     /* An ignored SIGCHLD is inherited, and would have children reaped behind the daemon's back. */
     signal(SIGCHLD, SIG_DFL);
     getrlimit(RLIMIT_NOFILE, &files);

@@ -16,6 +16,7 @@ add_executable(gpuq
     main.c
     memory.c
     module.c
+    note.c
     patience.c
     replay.c
     spec.c

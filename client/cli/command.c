@@ -177,6 +177,11 @@ void command_note_status(Command *command, gpuq_status status)
 
 void command_report(Command *command, const GError *error)
 {
+    command_report_on(command, 0, error);
+}
+
+void command_report_on(Command *command, uint64_t job_id, const GError *error)
+{
     bool has_status = error->domain == STATUS_ERROR;
     gpuq_status status = has_status ? (gpuq_status)error->code : GPUQ_INVALID;
 
@@ -188,6 +193,8 @@ void command_report(Command *command, const GError *error)
     if (command->json) {
         g_autoptr(cJSON) outcome = outcome_new(status, error->message, "");
 
+        if (job_id)
+            member_add_integer(outcome, "job", job_id);
         print_json(outcome);
     } else {
         fprintf(stderr, "gpuq: %s%s", has_status ? gpuq_status_name(status) : "",

@@ -61,3 +61,5 @@ cJSON *outcome_new(gpuq_status status, const char *message, const char *device);
 void command_note_status(Command *command, gpuq_status status);
 /* Prints the error, and raises the exit code. */
 void command_report(Command *command, const GError *error);
+/* The same for an error that concerns one job of several. */
+void command_report_on(Command *command, uint64_t job_id, const GError *error);

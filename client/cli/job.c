@@ -81,43 +81,70 @@ static const char *const STAGE_NAMES[] = {
     [GPUQ_STAGE_FINISH] = "finish",
 };
 
-cJSON *job_outcome(const Command *command, const gpuq_job *job)
+static cJSON *end_outcome(const JobEnd *end)
 {
-    cJSON *outcome = outcome_new(gpuq_job_status(job), gpuq_job_message(job), gpuq_job_device(job));
+    cJSON *outcome = outcome_new(end->status, end->message, end->device);
 
-    member_add_integer(outcome, "job", gpuq_job_id(job));
-    cJSON_AddBoolToObject(outcome, "simulated", gpuq_is_simulated(command->client));
-    cJSON_AddStringToObject(outcome, "log", gpuq_job_log(job));
+    member_add_integer(outcome, "job", end->id);
+    cJSON_AddBoolToObject(outcome, "simulated", end->simulated);
+    cJSON_AddStringToObject(outcome, "log", end->log);
 
     cJSON *times = cJSON_AddObjectToObject(outcome, "time_ns");
     for (gpuq_stage stage = 0; stage < G_N_ELEMENTS(STAGE_NAMES); stage++)
-        member_add_integer(times, STAGE_NAMES[stage], gpuq_job_time_ns(job, stage));
+        member_add_integer(times, STAGE_NAMES[stage], end->time_ns[stage]);
     return outcome;
 }
 
-static void print_success(const Command *command, const gpuq_job *job)
+static void print_success(const JobEnd *end)
 {
-    print_block(stdout, gpuq_job_log(job));
+    print_block(stdout, end->log);
     fflush(stdout);
-    print_block(stderr, gpuq_job_message(job));
-    print_line(stderr, "ok: %s on %s%s",
-               format_duration(gpuq_job_time_ns(job, GPUQ_STAGE_RUN) / 1e6).text,
-               gpuq_job_device(job), gpuq_is_simulated(command->client) ? " (simulated)" : "");
+    print_block(stderr, end->message);
+    print_line(stderr, "ok: %s on %s%s", format_duration(end->time_ns[GPUQ_STAGE_RUN] / 1e6).text,
+               end->device, end->simulated ? " (simulated)" : "");
+}
+
+void job_report_end(Command *command, const JobEnd *end)
+{
+    gpuq_status status = end->status;
+
+    command_note_status(command, status);
+    if (command->json) {
+        g_autoptr(cJSON) outcome = end_outcome(end);
+
+        print_json(outcome);
+    } else if (status == GPUQ_OK) {
+        print_success(end);
+    } else {
+        print_line(stderr, "gpuq: %s: %s", gpuq_status_name(status), end->message);
+        print_block(stderr, end->log);
+    }
+}
+
+static JobEnd end_of(const Command *command, const gpuq_job *job)
+{
+    JobEnd end = {.id = gpuq_job_id(job),
+                  .status = gpuq_job_status(job),
+                  .message = gpuq_job_message(job),
+                  .log = gpuq_job_log(job),
+                  .device = gpuq_job_device(job),
+                  .simulated = gpuq_is_simulated(command->client)};
+
+    for (gpuq_stage stage = 0; stage < G_N_ELEMENTS(end.time_ns); stage++)
+        end.time_ns[stage] = gpuq_job_time_ns(job, stage);
+    return end;
+}
+
+cJSON *job_outcome(const Command *command, const gpuq_job *job)
+{
+    JobEnd end = end_of(command, job);
+
+    return end_outcome(&end);
 }
 
 void job_report(Command *command, const gpuq_job *job)
 {
-    gpuq_status status = gpuq_job_status(job);
+    JobEnd end = end_of(command, job);
 
-    command_note_status(command, status);
-    if (command->json) {
-        g_autoptr(cJSON) outcome = job_outcome(command, job);
-
-        print_json(outcome);
-    } else if (status == GPUQ_OK) {
-        print_success(command, job);
-    } else {
-        print_line(stderr, "gpuq: %s: %s", gpuq_status_name(status), gpuq_job_message(job));
-        print_block(stderr, gpuq_job_log(job));
-    }
+    job_report_end(command, &end);
 }

@@ -24,4 +24,15 @@ cJSON *job_outcome(const Command *command, const gpuq_job *job);
 /* Prints the job's log and how it ended, or job_outcome(), and raises the exit code. */
 void job_report(Command *command, const gpuq_job *job);
 
+/* How a job ended, whether it was attached or not. The texts are borrowed. */
+typedef struct {
+    uint64_t id;
+    gpuq_status status;
+    const char *message, *log, *device;
+    bool simulated;
+    uint64_t time_ns[GPUQ_STAGE_FINISH + 1];
+} JobEnd;
+
+void job_report_end(Command *command, const JobEnd *end);
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(gpuq_job, gpuq_job_free)

@@ -8,6 +8,8 @@
 /* clang-format off */
 static const Verb *const VERBS[] = {
     &verb_run,
+    &verb_submit,
+    &verb_wait,
     &verb_inspect,
     &verb_reduce,
     &verb_matmul,

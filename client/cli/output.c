@@ -173,6 +173,23 @@ void output_set(Output *output, const NpyArray *array, const void *data)
         output->header = npy_header_format(&native);
 }
 
+char *output_place(const Output *output)
+{
+    return output->destination ? g_strdup(output->destination)
+                               : g_canonicalize_filename(output->path, NULL);
+}
+
+GBytes *output_header(const Output *output)
+{
+    return output->header;
+}
+
+void output_set_header(Output *output, GBytes *header)
+{
+    g_clear_pointer(&output->header, g_bytes_unref);
+    output->header = g_bytes_ref(header);
+}
+
 static bool write_all(int fd, const char *data, size_t size_bytes)
 {
     for (size_t done = 0; done < size_bytes;) {
@@ -254,4 +271,26 @@ bool outputs_write(Outputs *outputs, GError **error)
         remove_temporary(outputs->files->pdata[i]);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return ok;
+}
+
+static bool sync_path(const char *path, GError **error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool ok = (fd >= 0 && fsync(fd) == 0) || fail_errno(error, "sync", path);
+
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+static bool sync_file(Output *output, GError **error)
+{
+    g_autofree char *directory = g_path_get_dirname(output->destination);
+
+    return sync_path(output->destination, error) && sync_path(directory, error);
+}
+
+bool outputs_sync(Outputs *outputs, GError **error)
+{
+    return for_each(outputs, false, sync_file, error);
 }

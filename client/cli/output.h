@@ -16,6 +16,13 @@ Output *outputs_add(Outputs *outputs, const char *path, GError **error);
  * if the path ends in .npy. */
 void output_set(Output *output, const NpyArray *array, const void *data);
 void output_set_bytes(Output *output, const void *data, size_t size_bytes);
+/* The absolute path that it is written to, for g_free(). */
+char *output_place(const Output *output);
+/* What is written before its data, or NULL. Setting the data drops it. */
+GBytes *output_header(const Output *output);
+void output_set_header(Output *output, GBytes *header);
 bool outputs_write(Outputs *outputs, GError **error);
+/* Waits until the files that have been written are on the disk. */
+bool outputs_sync(Outputs *outputs, GError **error);
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Outputs, outputs_free)

@@ -13,3 +13,5 @@ extern const Verb verb_reduce;
 extern const Verb verb_resume;
 extern const Verb verb_run;
 extern const Verb verb_status;
+extern const Verb verb_submit;
+extern const Verb verb_wait;

@@ -333,5 +333,6 @@ GPUQ_API uint64_t gpuq_job_id(const gpuq_job *job);
 #endif
 
 #include "gpuq_builtins.h"
+#include "gpuq_detached.h"
 
 #endif

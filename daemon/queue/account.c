@@ -14,6 +14,7 @@ static const struct {
     [RESOURCE_QUEUED_BYTES] = {"bytes of queued jobs", "queued_bytes"},
     [RESOURCE_PINNED_BYTES] = {"bytes of pinned memory", "pinned_memory"},
     [RESOURCE_RESIDENT_BYTES] = {"bytes of device memory", "device_memory"},
+    [RESOURCE_STORED_BYTES] = {"bytes of detached jobs and their results", "stored_bytes"},
 };
 
 Account *account_new(uid_t uid, const uint64_t *quotas, Budget *machine)
@@ -60,10 +61,15 @@ bool account_charge(Account *account, Resource resource, uint64_t amount, Charge
     if (!has_room(&account->budget, "quotas", resource, amount, error) ||
         !has_room(account->machine, "limits", resource, amount, error))
         return false;
+    account_impose(account, resource, amount, charge);
+    return true;
+}
+
+void account_impose(Account *account, Resource resource, uint64_t amount, Charge *charge)
+{
     account->budget.used[resource] += amount;
     account->machine->used[resource] += amount;
     *charge = (Charge){account, resource, amount};
-    return true;
 }
 
 void charge_refund(Charge *charge)

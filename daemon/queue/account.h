@@ -14,6 +14,7 @@ typedef enum {
     RESOURCE_QUEUED_BYTES,
     RESOURCE_PINNED_BYTES,
     RESOURCE_RESIDENT_BYTES,
+    RESOURCE_STORED_BYTES,
     RESOURCE_COUNT
 } Resource;
 
@@ -52,4 +53,6 @@ typedef struct {
 /* Fails as `too_large` if `amount` could never be granted, and as `busy` if it cannot be now. */
 bool account_charge(Account *account, Resource resource, uint64_t amount, Charge *charge,
                     GError **error);
+/* For what is there already, and so cannot be refused. */
+void account_impose(Account *account, Resource resource, uint64_t amount, Charge *charge);
 void charge_refund(Charge *charge);

@@ -192,10 +192,17 @@ static bool admit(Connection *connection, const struct ucred *peer, GError **err
     if (!account_charge(account, RESOURCE_CONNECTIONS, 1, &connection->charges[0], error) ||
         !account_charge(account, RESOURCE_DESCRIPTORS, 1, &connection->charges[1], error))
         return false;
-    /* A private domain is numbered above every uid. */
     tenant_init(&connection->tenant, account, peer->uid);
     connection->is_admin = peer->uid == 0 || peer->uid == geteuid();
     return true;
+}
+
+static void equip(Connection *connection)
+{
+    frame_reader_init(&connection->reader, FRAME_MAX_REQUEST_BYTES);
+    connection->output = g_byte_array_new();
+    connection->by_tag = g_hash_table_new(g_int64_hash, g_int64_equal);
+    holdings_init(connection);
 }
 
 void connection_accept(Server *server, int fd)
@@ -218,14 +225,31 @@ void connection_accept(Server *server, int fd)
         return;
     }
 
-    frame_reader_init(&connection->reader, FRAME_MAX_REQUEST_BYTES);
-    connection->output = g_byte_array_new();
-    connection->by_tag = g_hash_table_new(g_int64_hash, g_int64_equal);
-    holdings_init(connection);
+    equip(connection);
     list_append(&server->connections, &connection->link, connection);
     uv_poll_init(&server->loop, &connection->poll, fd);
     connection->poll.data = connection;
     update_events(connection);
+}
+
+Connection *connection_new_internal(Server *server, uid_t uid, bool is_private)
+{
+    Connection *connection = g_new0(Connection, 1);
+
+    connection->server = server;
+    connection->fd = -1;
+    tenant_init(&connection->tenant, server_account(server, uid), uid);
+    equip(connection);
+    if (is_private)
+        connection_make_private(connection);
+    return connection;
+}
+
+void connection_make_private(Connection *connection)
+{
+    connection->is_private = true;
+    /* Numbered above every uid. */
+    connection->tenant.domain = UINT32_MAX + asset_next_id();
 }
 
 void connection_close(Connection *connection)
@@ -271,6 +295,10 @@ static void connection_free(Connection *connection)
     tenant_clear(&connection->tenant);
     charge_refund(&connection->charges[0]);
     charge_refund(&connection->charges[1]);
+    if (connection->fd < 0) {
+        g_free(connection);
+        return;
+    }
     g_queue_unlink(&server->connections, &connection->link);
     uv_close((uv_handle_t *)&connection->poll, on_closed);
 }

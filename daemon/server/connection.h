@@ -13,7 +13,7 @@ typedef struct {
     bool is_admin, is_private;
     bool has_spoken; /* it is too late for a hello */
 
-    int fd;
+    int fd; /* -1 in one of the daemon's own */
     uv_poll_t poll;
     int events; /* those being polled for */
     FrameReader reader;
@@ -45,6 +45,11 @@ static inline Account *connection_account(const Connection *connection)
 
 /* Takes `fd`. A client that cannot be served is told why. */
 void connection_accept(Server *server, int fd);
+/* One with no socket, on which the daemon runs a user's detached jobs. It is charged nothing, is
+ * not among the server's connections, and is served while the daemon drains. */
+Connection *connection_new_internal(Server *server, uid_t uid, bool is_private);
+/* Gives it a domain of its own. It has had no job. */
+void connection_make_private(Connection *connection);
 /* Calls off its jobs, and frees it later, when they have ended. */
 void connection_close(Connection *connection);
 /* Takes `message`, which may be NULL. The descriptors stay the caller's. */

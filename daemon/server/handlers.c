@@ -3,6 +3,7 @@
 
 #include "daemon/error.h"
 #include "daemon/list.h"
+#include "daemon/server/detached/detached.h"
 #include "daemon/server/holdings.h"
 #include "daemon/server/ticket.h"
 
@@ -50,9 +51,8 @@ static bool handle_hello(Request *request, GError **error)
     if (wants_channel && (fds[0] = channel_open(connection, error)) < 0)
         return false;
 
-    connection->is_private = is_private;
     if (is_private)
-        connection->tenant.domain = UINT32_MAX + asset_next_id();
+        connection_make_private(connection);
     request_reply_with_fds(request, greeting(connection->server), fds, wants_channel ? 2 : 0);
     if (wants_channel)
         close(fds[0]);
@@ -144,6 +144,8 @@ static bool handle_cancel(Request *request, GError **error)
         tickets_call_off(connection, STATUS_CANCELLED, "the job was cancelled");
         return reply_ok(request);
     }
+    if (by_id && detached_cancel(request, number))
+        return true;
 
     Ticket *ticket =
         by_tag ? g_hash_table_lookup(connection->by_tag, &number) : find_job(connection, number);
@@ -190,6 +192,7 @@ void requests_abandon(Connection *connection)
 {
     answer_drain_waiters(connection->server, connection, STATUS_CANCELLED,
                          "the connection is closing");
+    detached_abandon(connection);
 }
 
 static bool handle_drain(Request *request, GError **error)
@@ -202,7 +205,7 @@ static bool handle_drain(Request *request, GError **error)
     if (!server->draining)
         g_message("draining, as uid %u asked", connection_account(request->connection)->uid);
     server->draining = true;
-    if (!wait || server->unfinished == 0)
+    if (!wait || server_is_drained(server))
         return reply_ok(request);
     list_append(&server->drain_waiters, &request->link, request);
     return true;
@@ -229,6 +232,10 @@ const Operation OPERATIONS[] = {
     {"resident", resident_create, " size beside device "},
     {"release", handle_release, " handle "},
     {"run", json_job_run, " ptx image kernel grid block shared args timeout_ms priority device "},
+    {"submit", detached_submit, " region offset size key note "},
+    {"wait", detached_wait, " job timeout_ms "},
+    {"fetch", detached_fetch, " job buffer region offset size "},
+    {"forget", detached_forget, " job "},
     {"cancel", handle_cancel, " job tag all "},
     {"status", report_status, ""},
     {"list", report_jobs, ""},

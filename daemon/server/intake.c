@@ -184,15 +184,11 @@ static bool resolve(Ticket *ticket, size_t size_bytes, GError **error)
 
 static bool admit(Ticket *ticket, size_t size_bytes, GError **error)
 {
-    const Server *server = ticket->connection->server;
-    Account *account = connection_account(ticket->connection);
+    const Connection *connection = ticket->connection;
+    Account *account = connection_account(connection);
 
-    if (server->phase >= SERVER_FINISHING)
-        return fail(error, STATUS_BUSY, "the daemon is stopping");
-    if (server->draining)
-        return fail(error, STATUS_BUSY,
-                    "the daemon is draining, and takes no new jobs until it is resumed");
-    return account_charge(account, RESOURCE_JOBS, 1, &ticket->count, error) &&
+    return (connection->fd < 0 || server_takes_jobs(connection->server, error)) &&
+           account_charge(account, RESOURCE_JOBS, 1, &ticket->count, error) &&
            account_charge(account, RESOURCE_QUEUED_BYTES, sizeof *ticket + size_bytes,
                           &ticket->bytes, error);
 }
@@ -237,15 +233,21 @@ static void refuse_ticket(Ticket *ticket, const void *record, size_t size_bytes,
 Ticket *ticket_submit(Connection *connection, const void *record, size_t size_bytes,
                       TicketDone done, void *data)
 {
+    return ticket_submit_as(connection, ++connection->server->last_job_id, record, size_bytes, done,
+                            data);
+}
+
+Ticket *ticket_submit_as(Connection *connection, uint64_t id, const void *record, size_t size_bytes,
+                         TicketDone done, void *data)
+{
     Server *server = connection->server;
     Ticket *ticket = g_new(Ticket, 1);
     g_autoptr(GError) error = NULL;
 
-    *ticket =
-        (Ticket){.job = {.id = ++server->last_job_id, .tenant = &connection->tenant, .device = -1},
-                 .connection = connection,
-                 .done = done,
-                 .data = data};
+    *ticket = (Ticket){.job = {.id = id, .tenant = &connection->tenant, .device = -1},
+                       .connection = connection,
+                       .done = done,
+                       .data = data};
     memcpy(&ticket->tag, record, sizeof ticket->tag);
     if (admit(ticket, size_bytes, &error))
         ticket->job.record = g_memdup2(record, size_bytes);
@@ -260,6 +262,19 @@ Ticket *ticket_submit(Connection *connection, const void *record, size_t size_by
     if (!data)
         g_hash_table_replace(connection->by_tag, &ticket->tag, ticket);
     return ticket;
+}
+
+bool ticket_check(Connection *connection, Record *record, GError **error)
+{
+    Ticket *ticket = g_new(Ticket, 1);
+
+    *ticket = (Ticket){.job = {.record = record, .tenant = &connection->tenant},
+                       .connection = connection};
+
+    bool ok = resolve(ticket, record->size_bytes, error);
+    ticket->job.record = NULL;
+    ticket_free(ticket);
+    return ok;
 }
 
 void ticket_free(Ticket *ticket)
@@ -280,9 +295,8 @@ void ticket_free(Ticket *ticket)
     g_free(ticket);
 }
 
-const char *ticket_kernel(const Ticket *ticket)
+const char *record_kernel(const Record *record)
 {
-    const Record *record = ticket->job.record;
     const RecordStep *step = record ? record_first_step(record) : NULL;
 
     for (uint32_t i = 0; record && i < record->step_count; i++, step = step_next(step)) {
@@ -290,6 +304,11 @@ const char *ticket_kernel(const Ticket *ticket)
             return step->name_bytes ? step_name(step) : "(the only kernel)";
     }
     return "(no kernel)";
+}
+
+const char *ticket_kernel(const Ticket *ticket)
+{
+    return record_kernel(ticket->job.record);
 }
 
 void ticket_stages(const Ticket *ticket, uint64_t *stage_ns)

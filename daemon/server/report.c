@@ -3,6 +3,7 @@
 #include "daemon/server/request.h"
 
 #include "daemon/list.h"
+#include "daemon/server/detached/detached.h"
 #include "daemon/server/ticket.h"
 
 #include <unistd.h>
@@ -101,6 +102,7 @@ static void add_users(cJSON *array, const Connection *asker)
         json_add_uint(user, "device_bytes", account->device_bytes);
         json_add_uint(user, "pinned_bytes", used[RESOURCE_PINNED_BYTES]);
         json_add_uint(user, "queued_bytes", used[RESOURCE_QUEUED_BYTES]);
+        json_add_uint(user, "stored_bytes", used[RESOURCE_STORED_BYTES]);
     }
 }
 
@@ -149,6 +151,7 @@ bool report_status(Request *request, GError **error G_GNUC_UNUSED)
     cJSON_AddBoolToObject(reply, "draining", server->draining || server->phase >= SERVER_FINISHING);
     json_add_uint(reply, "connections", server->connections.length);
     add_fleet(reply, request->connection);
+    detached_report(server, reply);
 
     cJSON *modules = cJSON_AddObjectToObject(reply, "modules");
     json_add_uint(modules, "cached", stats->modules);
@@ -181,6 +184,7 @@ static void add_job(cJSON *array, const Listing *listing, int64_t now_ns)
     cJSON_AddStringToObject(object, "device",
                             listing->state == JOB_RUNNING ? devices->devices[listing->device].uuid
                                                           : "");
+    cJSON_AddBoolToObject(object, "detached", false);
 }
 
 static int compare_listings(const void *a, const void *b)
@@ -227,7 +231,9 @@ bool report_jobs(Request *request, GError **error G_GNUC_UNUSED)
     g_array_sort(listings, compare_listings);
     for (guint i = 0; i < listings->len; i++)
         add_job(jobs, &g_array_index(listings, Listing, i), now_ns);
+    omitted += detached_list(request->connection, MAX_LISTED_JOBS, jobs);
     json_add_uint(reply, "omitted", omitted);
+    detached_report(server, reply);
     request_reply(request, reply);
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include "daemon/error.h"
 #include "daemon/list.h"
+#include "daemon/server/detached/detached.h"
 #include "daemon/server/ticket.h"
 
 #include <errno.h>
@@ -15,6 +16,20 @@
 #define ACCEPT_RETRY_MS 100
 /* How long a stopping daemon waits for clients to make room for their last results. */
 #define LAST_RESULTS_MS 1000
+
+bool server_takes_jobs(const Server *server, GError **error)
+{
+    if (server->phase >= SERVER_FINISHING)
+        return fail(error, STATUS_BUSY, "the daemon is stopping");
+    return !server->draining ||
+           fail(error, STATUS_BUSY,
+                "the daemon is draining, and takes no new jobs until it is resumed");
+}
+
+bool server_is_drained(const Server *server)
+{
+    return server->unfinished == 0 && detached_unfinished(server) == 0;
+}
 
 Account *server_account(Server *server, uid_t uid)
 {
@@ -84,6 +99,7 @@ static void abort_jobs(uv_timer_t *timer)
     list_for_each(connection, &server->connections)
         tickets_call_off(connection, STATUS_INTERRUPTED,
                          "the daemon stopped before the job had finished");
+    detached_stop(server, true);
     fleet_hurry(crew_lock(server->crew));
     crew_unlock(server->crew);
 }
@@ -97,6 +113,7 @@ static void begin_stop(Server *server, const char *reason)
     list_for_each(connection, &server->connections)
         channel_catch_up(connection);
     server->phase = SERVER_FINISHING;
+    detached_stop(server, false);
     uv_timer_stop(&server->accept_timer);
     uv_poll_stop(&server->listening);
     listener_close(server->listener);
@@ -120,9 +137,13 @@ static void on_idle_exit(uv_timer_t *timer)
 
 static void update_phase(Server *server)
 {
-    bool unused = server->connections.length == 0;
+    bool unused = server->connections.length == 0 && server_is_drained(server);
     Connection *connection;
 
+    if (server->drain_waiters.length > 0 && server_is_drained(server)) {
+        requests_on_drained(server);
+        connections_settle(server);
+    }
     if (server->phase == SERVER_SERVING && unused && server->config->idle_exit_ns) {
         server->phase = SERVER_IDLE;
         uv_timer_start(&server->stop_timer, on_idle_exit, server->config->idle_exit_ns / NS_PER_MS,
@@ -131,7 +152,7 @@ static void update_phase(Server *server)
         server->phase = SERVER_SERVING;
         uv_timer_stop(&server->stop_timer);
     } else if (server->phase >= SERVER_FINISHING && server->phase < SERVER_CLOSING &&
-               server->unfinished == 0) {
+               server->unfinished == 0 && detached_is_quiet(server)) {
         server->phase = SERVER_CLOSING;
         uv_timer_start(&server->stop_timer, close_connections, LAST_RESULTS_MS, 0);
     }
@@ -143,7 +164,8 @@ static void update_phase(Server *server)
             connection_close(connection);
     }
     connections_settle(server);
-    if (server->connections.length == 0 && module_cache_stats(server->modules)->reads == 0)
+    if (server->connections.length == 0 && module_cache_stats(server->modules)->reads == 0 &&
+        detached_is_quiet(server))
         uv_stop(&server->loop);
 }
 
@@ -153,6 +175,7 @@ G_NORETURN static void die(Server *server, const char *reason)
 {
     g_warning("exiting, since with --isolation thread nothing less gets the GPU back: %s", reason);
     listener_close(server->listener);
+    detached_collapse(server);
     _exit(1);
 }
 
@@ -241,6 +264,7 @@ static void start_handles(Server *server)
     uv_timer_init(loop, &server->expiry_timer);
     uv_timer_init(loop, &server->stop_timer);
     uv_timer_init(loop, &server->accept_timer);
+    alarms_init(&server->alarms, loop);
     uv_prepare_init(loop, &server->before_poll);
     uv_prepare_start(&server->before_poll, before_poll);
     uv_signal_init(loop, &server->terminate);
@@ -272,10 +296,12 @@ static void serve(Server *server, const ServerSpec *spec)
                                                           .settled = tickets_on_module,
                                                           .forget = forget_module,
                                                           .data = server});
+    detached_start(server);
     spec->ready(spec->data);
     uv_run(&server->loop, UV_RUN_DEFAULT);
 
     uv_prepare_stop(&server->before_poll);
+    detached_free(server);
     compilers_free(server->compilers);
     errands_finish(server->errands);
     module_cache_free(server->modules);
@@ -311,6 +337,7 @@ bool server_run(const ServerSpec *spec, GError **error)
     if (server->crew)
         serve(server, spec);
 
+    alarms_clear(&server->alarms);
     fleet_free(fleet);
     warden_stop(&server->warden);
     /* One turn lets the last connections close, which takes errands; those must end before the

@@ -4,6 +4,7 @@
 
 #include "daemon/config.h"
 #include "daemon/modules/cache.h"
+#include "daemon/server/alarms.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/warden.h"
 #include "daemon/worker/crew.h"
@@ -21,6 +22,8 @@ typedef struct {
     void *data;
 } ServerSpec;
 
+typedef struct Shelf Shelf;
+
 typedef struct {
     const Config *config;
     const DeviceList *devices;
@@ -34,12 +37,14 @@ typedef struct {
     uv_prepare_t before_poll;
     uv_signal_t terminate, interrupt;
     uv_timer_t expiry_timer, stop_timer, accept_timer;
+    Alarms alarms;
 
     Warden warden;
     Errands *errands;
     Compilers *compilers;
     ModuleCache *modules;
     Crew *crew;
+    Shelf *shelf; /* detached jobs */
 
     Budget machine;
     GHashTable *accounts; /* by uid */
@@ -69,6 +74,11 @@ typedef struct {
 
 /* Serves until told to stop. */
 bool server_run(const ServerSpec *spec, GError **error);
+
+/* Fails while it is draining or stopping. */
+bool server_takes_jobs(const Server *server, GError **error);
+/* No job that it has accepted is left for it to run. */
+bool server_is_drained(const Server *server);
 
 Account *server_account(Server *server, uid_t uid);
 /* Sets `gpu` from a user's index or UUID. */

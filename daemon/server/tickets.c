@@ -281,7 +281,5 @@ const char *tickets_collect(Server *server)
     int64_t now_ns = clock_now_ns();
     while (ended.length > 0)
         take_back(list_pop(&ended), now_ns);
-    if (server->unfinished == 0)
-        requests_on_drained(server);
     return NULL;
 }

@@ -35,6 +35,9 @@ static void print_jobs(const gpuq_client *client, const cJSON *list)
     table_print(table, stdout);
     if (member_number(list, "omitted") > 0)
         print_line(stdout, "and %.0f more", member_number(list, "omitted"));
+    if (member_text(member(list, "store"), "error")[0])
+        print_line(stderr, "gpuq: detached jobs are left out: %s",
+                   member_text(member(list, "store"), "error"));
 }
 
 static bool run(Command *command, GError **error)

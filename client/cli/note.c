@@ -1,0 +1,70 @@
+/* {"gpuq_files": [{"buffer": 2, "path": "/a/y.npy", "header": "k05VTVBZ..."}]}
+ *
+ * A path need not be UTF-8, so it is percent-encoded. A header is in base64. */
+#include "note.h"
+
+char *note_new(const JobSpec *spec)
+{
+    g_autoptr(cJSON) note = cJSON_CreateObject();
+    cJSON *files = cJSON_AddArrayToObject(note, "gpuq_files");
+
+    for (unsigned i = 0; i < spec->buffers->len; i++) {
+        const BufferSpec *buffer = spec->buffers->pdata[i];
+
+        if (!buffer->output)
+            continue;
+
+        GBytes *header = output_header(buffer->output);
+        g_autofree char *place = output_place(buffer->output);
+        g_autofree char *path = g_uri_escape_string(place, "/", false);
+        g_autofree char *encoded =
+            header ? g_base64_encode(g_bytes_get_data(header, NULL), g_bytes_get_size(header))
+                   : NULL;
+        cJSON *file = cJSON_CreateObject();
+
+        member_add_integer(file, "buffer", gpuq_buffer_index(buffer->handle));
+        cJSON_AddStringToObject(file, "path", path);
+        cJSON_AddStringToObject(file, "header", encoded ?: "");
+        cJSON_AddItemToArray(files, file);
+    }
+    return cJSON_PrintUnformatted(note);
+}
+
+static bool fetch_file(const cJSON *file, const gpuq_result *result, gpuq_client *client,
+                       Outputs *outputs, Memory *memory, GError **error)
+{
+    g_autofree char *path = g_uri_unescape_string(member_text(file, "path"), NULL);
+    unsigned buffer = (unsigned)CLAMP(member_number(file, "buffer"), 0, G_MAXUINT);
+    size_t size_bytes = gpuq_result_output_size(result, buffer), header_bytes;
+
+    if (!path || !g_path_is_absolute(path))
+        return fail_usage(error, "the job's note names no absolute path for buffer %u", buffer);
+
+    Output *output = outputs_add(outputs, path, error);
+    if (!output || !memory_init(memory, client, size_bytes, error) ||
+        !check_status(gpuq_result_read(result, buffer, memory->data, size_bytes), error))
+        return false;
+
+    guchar *decoded = g_base64_decode(member_text(file, "header"), &header_bytes);
+    g_autoptr(GBytes) header = g_bytes_new_take(decoded, header_bytes);
+    output_set_bytes(output, memory->data, size_bytes);
+    output_set_header(output, header);
+    return true;
+}
+
+bool note_write_files(const gpuq_result *result, gpuq_client *client, bool sync, GError **error)
+{
+    g_autoptr(cJSON) note = cJSON_Parse(gpuq_result_note(result));
+    g_autoptr(GArray) memories = g_array_new(false, true, sizeof(Memory));
+    g_autoptr(Outputs) outputs = outputs_new();
+    const cJSON *file;
+
+    g_array_set_clear_func(memories, (GDestroyNotify)memory_clear);
+    cJSON_ArrayForEach(file, member(note, "gpuq_files")) {
+        g_array_set_size(memories, memories->len + 1);
+        if (!fetch_file(file, result, client, outputs,
+                        &g_array_index(memories, Memory, memories->len - 1), error))
+            return false;
+    }
+    return outputs_write(outputs, error) && (!sync || outputs_sync(outputs, error));
+}
