@@ -9,3 +9,5 @@ foreach(source ${sources})
     add_test(NAME ${name} COMMAND test_${name})
     set_tests_properties(${name} PROPERTIES LABELS daemon SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
+
+set_property(TEST daemon_threads APPEND PROPERTY LABELS tsan)

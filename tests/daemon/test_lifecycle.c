@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define SIMULATED(...) DAEMON(.simulator_only = true, __VA_ARGS__)
 #define SIMULATED_UUID(index) "GPU-51a0000" #index "-0000-4000-8000-000000000000"
 
 static void assert_refuses(const DaemonSpec *spec, int code, const char *part)

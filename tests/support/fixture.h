@@ -13,6 +13,7 @@
 #include "tests/support/jobs.h"
 
 #define DAEMON(...) (&(const DaemonSpec){__VA_ARGS__})
+#define SIMULATED(...) DAEMON(.simulator_only = true, __VA_ARGS__)
 
 typedef struct {
     Daemon *daemon;
