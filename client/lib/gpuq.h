@@ -334,5 +334,6 @@ GPUQ_API uint64_t gpuq_job_id(const gpuq_job *job);
 
 #include "gpuq_builtins.h"
 #include "gpuq_detached.h"
+#include "gpuq_tuning.h"
 
 #endif

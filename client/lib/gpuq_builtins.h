@@ -1,8 +1,8 @@
 /* Arrays, groups of jobs and the built-in kernels. Include gpuq.h, which includes this. */
+#include "gpuq.h"
+
 #ifndef GPUQ_BUILTINS_H
 #define GPUQ_BUILTINS_H
-
-#include "gpuq.h"
 
 #ifdef __cplusplus
 extern "C" {

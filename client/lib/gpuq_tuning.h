@@ -1,0 +1,79 @@
+/* Checking and timing kernels. Include gpuq.h, which includes this.
+ *
+ * All of these are options of an ordinary job, which then goes to gpuq_run() or gpuq_submit() as
+ * any other does. They combine freely, and stay set until the job is reset. */
+#include "gpuq.h"
+
+#ifndef GPUQ_TUNING_H
+#define GPUQ_TUNING_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Checking ------------------------------------------------------------------------------- */
+
+/* Runs the job alone, on freshly loaded modules, with wide guards around its buffers. A write
+ * outside a buffer is GPUQ_FAULT, and a change to an `in` buffer GPUQ_CHECK_FAILED. Bytes of an
+ * `out` buffer that were never written are a warning; finding them can take a second run. */
+GPUQ_API gpuq_status gpuq_job_check(gpuq_job *job, bool enabled);
+
+/* The job ends GPUQ_CHECK_FAILED unless each element that `buffer` delivers is within the tolerance
+ * of its counterpart: |actual - expected| <= atol + rtol |expected|. NaN matches nothing, and an
+ * infinity only itself. `expected` is as large as what is delivered, and must stay valid until the
+ * job ends; NULL removes it. A job that fails only in this way still delivers its outputs. */
+GPUQ_API gpuq_status gpuq_buffer_expect(gpuq_buffer *buffer, gpuq_type type, const void *expected,
+                                        size_t size_bytes);
+/* The same for data of any other type, which must match exactly. */
+GPUQ_API gpuq_status gpuq_buffer_expect_bytes(gpuq_buffer *buffer, const void *expected,
+                                              size_t size_bytes);
+
+#define GPUQ_DEFAULT_TOLERANCE (-1.0)
+
+/* By default `rtol` is 1e-4 for f32, 1e-9 for f64, 4e-3 for f16, 3e-2 for bf16 and 0 for integers,
+ * and `atol` is `rtol` times the typical magnitude of the expected values, however small that is.
+ */
+GPUQ_API gpuq_status gpuq_buffer_tolerance(gpuq_buffer *buffer, double rtol, double atol);
+
+/* ---- Timing --------------------------------------------------------------------------------- */
+
+#define GPUQ_MAX_REPEATS 10000
+
+/* Times the job's steps `repeats` times, with the GPU to itself; 0 makes it an ordinary job again.
+ * Every run starts from the same buffers, so the outputs are those of one run. The job's timeout
+ * applies to each run. */
+GPUQ_API gpuq_status gpuq_job_bench(gpuq_job *job, uint32_t repeats);
+/* How many untimed runs come first. The default is 3. */
+GPUQ_API gpuq_status gpuq_job_warmup(gpuq_job *job, uint32_t runs);
+/* Empties the L2 cache before each run, untimed. The default is not to. */
+GPUQ_API gpuq_status gpuq_job_flush_l2(gpuq_job *job, bool enabled);
+
+/* ---- Results: valid until the job is submitted again, reset or freed ------------------------ */
+
+/* What did not fail the job but deserves a look; NULL past the last. */
+GPUQ_API size_t gpuq_job_warning_count(const gpuq_job *job);
+GPUQ_API const char *gpuq_job_warning(const gpuq_job *job, size_t index);
+
+/* GPUQ_PENDING unless the buffer was compared with its expected values. */
+GPUQ_API gpuq_status gpuq_buffer_comparison(const gpuq_buffer *buffer, gpuq_comparison *report);
+
+/* One for each repeat, in the order in which they ran; 0 past the last. */
+GPUQ_API size_t gpuq_job_sample_count(const gpuq_job *job);
+GPUQ_API uint64_t gpuq_job_sample_ns(const gpuq_job *job, size_t index);
+
+typedef enum gpuq_statistic {
+    GPUQ_BENCH_MEDIAN = 0,
+    GPUQ_BENCH_SPREAD = 1, /* from the first quartile to the third */
+    GPUQ_BENCH_MIN = 2,
+    GPUQ_BENCH_MAX = 3,
+    GPUQ_BENCH_MEAN = 4,
+} gpuq_statistic;
+
+/* 0 if there are no samples. */
+GPUQ_API uint64_t gpuq_job_statistic_ns(const gpuq_job *job, gpuq_statistic statistic);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
