@@ -116,7 +116,7 @@ struct Job {
     GpuMask gpus;
     bool alone; /* it must have an executor to itself */
     bool displaced;
-    uint8_t attempts, shortages;
+    uint8_t attempts, shortages, load_deaths;
     struct Flow *flow;
     GSequenceIter *late_place;
     int64_t not_before_ns;

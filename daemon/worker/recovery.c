@@ -287,8 +287,8 @@ static void settle_displaced(Seat *seat, Job *job, Progress progress, unsigned r
         interrupt(gpu, job,
                   seat->death == DEATH_FAULT ? "a kernel crashed while several jobs were in flight"
                                              : seat->death_message);
-    } else if (progress == PROGRESS_LOADING && seat->death != DEATH_HARDWARE && job->attempts > 1 &&
-               !job->stop_at_ns) {
+    } else if (progress == PROGRESS_LOADING && seat->death != DEATH_HARDWARE && !job->stop_at_ns &&
+               ++job->load_deaths > 1) {
         job_set_result(job, STATUS_COMPILE_ERROR, "the module crashed the driver's loader: %s",
                        seat->death_message);
         end(gpu, job, false);
