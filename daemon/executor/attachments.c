@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define PIN_LEAST_BYTES (1 << 20)
+
 Attachment *attachment_new(const Attach *spec, int fd)
 {
     Attachment *attachment = g_new0(Attachment, 1);
@@ -109,8 +111,24 @@ void attachment_pin(Attachment *region, Context *context)
 {
     if (region->pinned || region->unpinnable)
         return;
-    region->pinned =
-        context_attempt(context, cu.MemHostRegister(region->host, region->spec.size_bytes, 0),
-                        STATUS_BUSY, "cuMemHostRegister", NULL);
+
+    CUdeviceptr mapped = 0;
+    CUresult result =
+        cu.MemHostRegister(region->host, region->spec.size_bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    region->pinned = result == CUDA_SUCCESS;
     region->unpinnable = !region->pinned;
+    if (context_attempt(context, result ?: cu.MemHostGetDevicePointer(&mapped, region->host, 0),
+                        STATUS_BUSY, "cannot pin memory", NULL))
+        region->host_on_gpu = mapped;
+}
+
+CUdeviceptr attachment_reach(Attachment *region, Context *context, const Transfer *transfer)
+{
+    /* It is pinned once copying has cost about as much as that would. */
+    if (!region->pinned && (region->unpinned_bytes += transfer->size_bytes) >
+                               PIN_LEAST_BYTES + region->spec.size_bytes / 4)
+        attachment_pin(region, context);
+    return region->host_on_gpu && transfer->region_offset % 16 == 0
+               ? region->host_on_gpu + transfer->region_offset
+               : 0;
 }

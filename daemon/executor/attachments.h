@@ -11,6 +11,8 @@ typedef struct {
 
     char *host; /* a region's mapping */
     bool pinned, unpinnable;
+    CUdeviceptr host_on_gpu; /* the same pages as the GPU sees them, or 0 */
+    uint64_t unpinned_bytes; /* moved to and from it before it was pinned */
 
     LoadedModule *module;
 
@@ -31,3 +33,5 @@ bool attachment_waits_for_kernels(const Attachment *attachment);
 bool attachment_open(Attachment *attachment, Context *context, char **log, GError **error);
 /* Makes an open region fit for DMA if it can; copies work without, only more slowly. */
 void attachment_pin(Attachment *region, Context *context);
+/* Where the slab's kernels can reach a transfer's bytes, or 0 if the processor must move them. */
+CUdeviceptr attachment_reach(Attachment *region, Context *context, const Transfer *transfer);

@@ -10,7 +10,6 @@
 /* A batch's jobs run one after another and end together, so a batch is kept short. */
 #define BATCH_MAX_NS (128 * NS_PER_US)
 #define BATCH_MAX_LAUNCHES (CHAIN_MAX_NODES - 2)
-#define SLAB_MAX_BLOCKS 64
 /* How often the driver is asked about a batch that has not said that it is closing. */
 #define QUERY_INTERVAL_NS (100 * NS_PER_US)
 
@@ -21,8 +20,8 @@ bool batch_has_room(const Lane *lane, const Task *task)
     return !first->solo && !task->solo && lane->ordered == !!(task->command->flags & JOB_ORDERED) &&
            lane->launch_count + task->record->step_count <= BATCH_MAX_LAUNCHES &&
            lane->estimate_ns + task->command->estimate_ns <= BATCH_MAX_NS &&
-           lane->argument.size_bytes + task->layout.slab_bytes <= SLAB_BYTES &&
-           lane->argument.guarded_count + task->layout.guarded_count <= SLAB_MAX_GUARDED;
+           lane->slab_bytes + task->layout.slab_bytes <= SLAB_BYTES &&
+           lane->argument.parcel_count + task->record->buffer_count <= SLAB_MAX_PARCELS;
 }
 
 static bool allocate(Context *context, Lane *lane, Task *task, GError **error)
@@ -40,30 +39,47 @@ static bool allocate(Context *context, Lane *lane, Task *task, GError **error)
     return true;
 }
 
-static void gather(Lanes *lanes, Lane *lane, Task *task)
+/* Says where the slab's kernels are to find a small buffer's bytes, and where to leave them. */
+static void route_small(Context *context, Lane *lane, Task *task, uint32_t index)
 {
-    for (uint32_t i = 0; i < task->record->buffer_count; i++) {
-        const RecordBuffer *buffer = &record_buffers(task->record)[i];
-        Binding *binding = &task->bindings[i];
-        size_t offset = task->slab_offset + binding->place.offset;
+    const RecordBuffer *buffer = &record_buffers(task->record)[index];
+    Binding *binding = &task->bindings[index];
+    size_t offset = task->slab_offset + binding->place.offset;
+    CUdeviceptr source = 0, destination = 0;
 
-        if (binding->place.home == HOME_SLAB) {
-            binding->address = lane->argument.device + offset;
-            if (binding->source)
-                memcpy(lane->slab + offset, binding->source->host + buffer->source.region_offset,
-                       buffer->size_bytes);
-            else
-                memset(lane->slab + offset, 0, buffer->size_bytes);
-            continue;
-        }
-        if (binding->place.home == HOME_POOL)
-            binding->address = task->pool_memory + binding->place.offset;
-        if (binding->source)
-            attachment_pin(binding->source, lanes->context);
-        if (binding->destination)
-            attachment_pin(binding->destination, lanes->context);
-        lane->has_downloads |= binding->destination != NULL;
+    binding->address = lane->slab + offset;
+    if (binding->source)
+        source = attachment_reach(binding->source, context, &buffer->source);
+    if (binding->source && !source) {
+        memcpy(lane->host_slab + offset, binding->source->host + buffer->source.region_offset,
+               buffer->size_bytes);
+        source = lane->host_slab_on_gpu + offset;
     }
+    if (binding->destination && !(task->command->flags & JOB_IN_PLACE))
+        destination = attachment_reach(binding->destination, context, &buffer->destination);
+    binding->by_way_of_slab =
+        !destination && (binding->destination || buffer->kind == BUFFER_VERDICT);
+
+    Parcel *parcel = guards_add(lane, task, index);
+    parcel->flags |= PARCEL_FILL;
+    parcel->source = source;
+    parcel->destination = binding->by_way_of_slab ? lane->host_slab_on_gpu + offset : destination;
+    lane->largest_bytes = MAX(lane->largest_bytes, buffer->size_bytes);
+}
+
+/* A buffer outside the slab is left to the copy engines. */
+static void route_large(Context *context, Lane *lane, Task *task, uint32_t index)
+{
+    Binding *binding = &task->bindings[index];
+
+    if (binding->place.home == HOME_POOL)
+        binding->address = task->pool_memory + binding->place.offset;
+    if (binding->source)
+        attachment_pin(binding->source, context);
+    if (binding->destination)
+        attachment_pin(binding->destination, context);
+    lane->has_downloads |= binding->destination != NULL;
+    guards_add(lane, task, index);
 }
 
 bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error)
@@ -71,8 +87,8 @@ bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error)
     if (lane->tasks.length == 0) {
         lane->ordered = task->command->flags & JOB_ORDERED;
         lane->stream = lane->ordered ? lanes->ordered_stream : lane->own_stream;
-        lane->argument.size_bytes = GUARD_BYTES;
-        lane->argument.guarded_count = 0;
+        lane->argument.parcel_count = 0;
+        lane->slab_bytes = lane->largest_bytes = 0;
         lane->launch_count = 0;
         lane->estimate_ns = 0;
         lane->has_downloads = false;
@@ -80,13 +96,17 @@ bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error)
     if (!allocate(lanes->context, lane, task, error))
         return false;
 
-    task->slab_offset = lane->argument.size_bytes;
-    lane->argument.size_bytes += task->layout.slab_bytes;
+    task->slab_offset = lane->slab_bytes;
+    lane->slab_bytes += task->layout.slab_bytes;
     lane->launch_count += task->record->step_count;
     lane->estimate_ns += task->command->estimate_ns;
     list_append(&lane->tasks, &task->link, task);
-    gather(lanes, lane, task);
-    guards_set(lane, task);
+    for (uint32_t i = 0; i < task->record->buffer_count; i++) {
+        if (task->bindings[i].place.home == HOME_SLAB)
+            route_small(lanes->context, lane, task, i);
+        else
+            route_large(lanes->context, lane, task, i);
+    }
     return true;
 }
 
@@ -122,15 +142,15 @@ static void upload(Context *context, Lane *lane, const Task *task)
 static void add_slab_kernel(Lanes *lanes, Lane *lane, CUfunction function)
 {
     static const uint32_t SIZE = sizeof(SlabArgument);
-    uint32_t blocks = (lane->argument.size_bytes / 16 + SLAB_THREADS - 1) / SLAB_THREADS +
-                      lane->argument.guarded_count;
+    uint32_t pieces = (lane->largest_bytes + SLAB_PIECE_BYTES - 1) / SLAB_PIECE_BYTES;
 
-    chains_add(lanes->chains, &(ChainNode){.function = function,
-                                           .grid = {MIN(blocks, SLAB_MAX_BLOCKS), 1, 1},
-                                           .block = {SLAB_THREADS, 1, 1},
-                                           .argument_count = 1,
-                                           .argument_sizes = &SIZE,
-                                           .arguments = (char *)&lane->argument});
+    chains_add(lanes->chains,
+               &(ChainNode){.function = function,
+                            .grid = {MAX(lane->argument.parcel_count, 1), MAX(pieces, 1), 1},
+                            .block = {SLAB_THREADS, 1, 1},
+                            .argument_count = 1,
+                            .argument_sizes = &SIZE,
+                            .arguments = (char *)&lane->argument});
 }
 
 static void record_event(Context *context, Lane *lane)
@@ -175,7 +195,7 @@ static void read_verdicts(const Lane *lane, Task *task)
 
         if (buffer->kind != BUFFER_VERDICT)
             continue;
-        memcpy(&value, lane->slab + task->slab_offset + task->bindings[i].place.offset,
+        memcpy(&value, lane->host_slab + task->slab_offset + task->bindings[i].place.offset,
                sizeof value);
         if (value != 0)
             fail(&task->error, buffer->status, "%s: %" PRIu64, record_label(task->record, buffer),
@@ -200,10 +220,10 @@ static bool deliver(Lanes *lanes, Lane *lane, const Task *task)
             continue;
 
         char *to = binding->destination->host + destination->region_offset;
-        if (binding->place.home == HOME_SLAB) {
-            memcpy(to, lane->slab + task->slab_offset + binding->place.offset,
+        if (binding->by_way_of_slab) {
+            memcpy(to, lane->host_slab + task->slab_offset + binding->place.offset,
                    destination->size_bytes);
-        } else {
+        } else if (binding->place.home != HOME_SLAB) {
             context_require(context,
                             cu.MemcpyDtoHAsync(to, binding->address + destination->buffer_offset,
                                                destination->size_bytes, lane->stream),

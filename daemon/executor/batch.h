@@ -5,7 +5,7 @@
 
 typedef enum {
     LANE_FREE,
-    LANE_RUNNING,     /* nothing has been written to any client */
+    LANE_RUNNING,
     LANE_DOWNLOADING, /* its kernels have succeeded, and large outputs are on their way */
 } LaneState;
 
@@ -15,12 +15,17 @@ typedef struct {
     CUstream own_stream, stream;
     CUevent event;
     SlabHeader *header;
-    char *slab;
+    CUdeviceptr slab;
+    /* A pinned twin of the slab, for bytes that the GPU cannot move to or from the client itself.
+     */
+    char *host_slab;
+    CUdeviceptr host_slab_on_gpu;
     SlabArgument argument;
     GPtrArray *graphs;
 
     GQueue tasks;
     uint32_t launch_count;
+    uint32_t slab_bytes, largest_bytes;
     int64_t estimate_ns;
     bool ordered;
     bool has_downloads;

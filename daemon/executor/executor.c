@@ -16,6 +16,9 @@
 #define TRIM_AFTER_NS NS_PER_S
 /* A job at least this long gets a lane to itself while there are enough to go round. */
 #define OWN_LANE_NS (16 * NS_PER_US)
+/* Shorter ones cost more to launch than to run. With only this many lanes for them, those that come
+ * while the lanes are busy share the next launch. */
+#define BRIEF_LANES 3
 
 struct Executor {
     WireEnd end;
@@ -260,11 +263,29 @@ static bool download_is_due(const Executor *executor)
     return false;
 }
 
+static bool is_brief(const Lane *lane)
+{
+    return lane->estimate_ns < OWN_LANE_NS * lane->tasks.length;
+}
+
+static unsigned brief_lanes(const Executor *executor)
+{
+    unsigned count = 0;
+    const Lane *lane;
+
+    list_for_each(lane, &executor->busy)
+        count += !lane->ordered && is_brief(lane);
+    return count;
+}
+
 static bool may_join(const Executor *executor, const Lane *lane, const Task *task)
 {
+    if (lane->tasks.length == 0 && (task->command->flags & JOB_ORDERED))
+        return !download_is_due(executor);
     if (lane->tasks.length == 0)
-        return !(task->command->flags & JOB_ORDERED) || !download_is_due(executor);
-    if (!lane->ordered && lane->estimate_ns >= OWN_LANE_NS * lane->tasks.length &&
+        return task->solo || task->command->estimate_ns >= OWN_LANE_NS ||
+               brief_lanes(executor) < BRIEF_LANES;
+    if (!lane->ordered && !is_brief(lane) &&
         executor->waiting.length < LANE_COUNT - executor->busy.length)
         return false;
     return batch_has_room(lane, task);

@@ -2,7 +2,6 @@
 #include "daemon/executor/batch.h"
 
 #include "daemon/error.h"
-#include "daemon/executor/guards.h"
 
 #define HEADER_BYTES round_up(sizeof(SlabHeader), 4096)
 #define HOST_BYTES (HEADER_BYTES + SLAB_BYTES)
@@ -14,36 +13,42 @@ static CUresult lane_init(Lanes *lanes, int index, CUdeviceptr mapped)
     char *host = (char *)lanes->host_memory + index * HOST_BYTES;
 
     lane->header = (SlabHeader *)host;
-    lane->slab = host + HEADER_BYTES;
     lane->argument.header = mapped + index * HOST_BYTES;
-    lane->argument.host = lane->argument.header + HEADER_BYTES;
-    lane->argument.device = lanes->device_memory + (size_t)index * SLAB_BYTES;
+    lane->host_slab = host + HEADER_BYTES;
+    lane->host_slab_on_gpu = lane->argument.header + HEADER_BYTES;
+    lane->slab = lanes->device_memory + (size_t)index * SLAB_BYTES;
+    memset(lane->header, 0, sizeof *lane->header);
     lane->graphs = g_ptr_array_new();
     return cu.StreamCreate(&lane->own_stream, CU_STREAM_NON_BLOCKING)
                ?: cu.EventCreate(&lane->event, CU_EVENT_DISABLE_TIMING);
 }
 
-/* Has the GPU carry a pattern in from one slab and out to another. */
+/* Has the GPU carry a pattern in, and out again to another place. */
 static void probe(Lanes *lanes)
 {
-    Lane *from = &lanes->lanes[0], *to = &lanes->lanes[1];
-    SlabArgument in = from->argument, out = to->argument;
-    CUstream stream = from->own_stream;
+    Lane *lane = lanes->lanes;
+    SlabArgument argument = lane->argument;
+    CUstream stream = lane->own_stream;
     Context *context = lanes->context;
 
-    in.size_bytes = out.size_bytes = PROBE_BYTES;
-    out.device = in.device;
-    guards_paint(from->slab, 0, PROBE_BYTES);
-    memset(to->slab, 0, PROBE_BYTES);
+    argument.parcel_count = 1;
+    argument.parcels[0] = (Parcel){.address = lane->slab + GUARD_BYTES,
+                                   .size_bytes = PROBE_BYTES,
+                                   .source = lane->host_slab_on_gpu,
+                                   .destination = lane->host_slab_on_gpu + PROBE_BYTES,
+                                   .flags = PARCEL_PAINT | PARCEL_FILL};
+    for (int i = 0; i < 2 * PROBE_BYTES; i++)
+        lane->host_slab[i] = (char)(i % 251);
 
     CUresult result = cu.LaunchKernel(context->slab_open, 1, 1, 1, SLAB_THREADS, 1, 1, 0, stream,
-                                      (void *[]){&in}, NULL);
+                                      (void *[]){&argument}, NULL);
     result = result
                  ?: cu.LaunchKernel(context->slab_close, 1, 1, 1, SLAB_THREADS, 1, 1, 0, stream,
-                                    (void *[]){&out}, NULL);
+                                    (void *[]){&argument}, NULL);
     result = result ?: cu.StreamSynchronize(stream);
     if (context_require(context, result, "a known-good kernel failed") &&
-        memcmp(from->slab, to->slab, PROBE_BYTES) != 0)
+        (lane->header->any_breach ||
+         memcmp(lane->host_slab, lane->host_slab + PROBE_BYTES, PROBE_BYTES) != 0))
         context_die(
             context, DEATH_HARDWARE,
             g_error_new(GPUQD_ERROR, STATUS_BUSY, "a known-good kernel gave a wrong answer"));

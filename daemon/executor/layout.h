@@ -19,7 +19,6 @@ typedef struct {
     uint64_t slab_bytes;
     uint64_t pool_bytes;
     uint64_t dma_bytes;
-    uint32_t guarded_count;  /* buffers outside the slab */
     uint32_t verdicts_to_go; /* these must be in the slab, so room is kept for them */
 } Layout;
 
@@ -27,8 +26,8 @@ void layout_begin(Layout *layout, const Record *record);
 /* Call it for each of the record's buffers, in order. */
 Place layout_add(Layout *layout, const RecordBuffer *buffer);
 
-/* What a buffer outside the slab takes up, with a guard on each side. */
+/* What a buffer takes up, with a guard on each side. */
 static inline uint64_t layout_guarded_bytes(uint64_t size_bytes)
 {
-    return GUARD_BYTES + size_bytes + guard_after_bytes(size_bytes);
+    return GUARD_BYTES + size_bytes + GUARD_AFTER_BYTES(size_bytes);
 }

@@ -1,62 +1,88 @@
 /* The kernels that open and close every batch; see slab.h. */
 #include "daemon/executor/slab.h"
 
-enum class Pass {
-    OPEN,
-    CLOSE
-};
+#define CELLS_PER_THREAD (SLAB_PIECE_BYTES / 16 / SLAB_THREADS)
 
-static __device__ void carry(uint64_t to, uint64_t from, uint32_t size_bytes)
+/* The pattern differs from place to place, so that copying one guard over another shows. Read as
+ * any floating-point type it is of moderate size, so that arithmetic on it shows too. */
+static __device__ uint32_t guard_word(uint32_t position)
 {
-    uint32_t stride = gridDim.x * SLAB_THREADS;
-
-#pragma unroll 1
-    for (uint32_t i = blockIdx.x * SLAB_THREADS + threadIdx.x; i < size_bytes / 16; i += stride)
-        reinterpret_cast<uint4 *>(to)[i] = reinterpret_cast<const uint4 *>(from)[i];
+    return (position * 2654435761u >> 9 & 0x007f007fu) | 0x3f803f80u;
 }
 
-/* Returns whether this thread found its part of the guard broken. */
-static __device__ bool tend(uint8_t *guard, uint32_t size_bytes, uint64_t position, bool paint)
+/* Paints or checks the bytes from `first` on of one word. Returns whether they were broken. */
+static __device__ bool tend_word(uint32_t *word, uint32_t pattern, uint32_t first, bool paint)
 {
-    bool broken = false;
-
-#pragma unroll 1
-    for (uint32_t i = threadIdx.x; i < size_bytes; i += SLAB_THREADS) {
-        if (paint)
-            guard[i] = guard_byte(position + i);
-        else
-            broken |= guard[i] != guard_byte(position + i);
+    if (!paint)
+        return (*word ^ pattern) >> 8 * first != 0;
+    if (first == 0) {
+        *word = pattern;
+        return false;
     }
-    return broken;
+#pragma unroll 1
+    for (uint32_t i = first; i < 4; i++)
+        reinterpret_cast<uint8_t *>(word)[i] = pattern >> 8 * i;
+    return false;
 }
 
-template <Pass pass> static __device__ void tend_all(const SlabArgument &slab)
+static __device__ void tend_guards(const Parcel &parcel, SlabHeader *header, bool opening)
 {
-    SlabHeader *header = reinterpret_cast<SlabHeader *>(slab.header);
+    uint32_t *words = reinterpret_cast<uint32_t *>(parcel.address);
+    uint32_t *after = words + parcel.size_bytes / 4;
+    uint32_t ragged = parcel.size_bytes % 4, i = threadIdx.x;
+    bool paint = opening && (parcel.flags & PARCEL_PAINT);
+    Breaches *breaches = &header->breaches[blockIdx.x];
 
-    /* The last blocks come first, since the first are the busiest with the slab. */
-#pragma unroll 1
-    for (uint32_t i = gridDim.x - 1 - blockIdx.x; i < slab.guarded_count; i += gridDim.x) {
-        Guarded *entry = &header->guarded[i];
-        uint8_t *start = reinterpret_cast<uint8_t *>(entry->address);
-        uint64_t size_bytes = entry->size_bytes, seed = entry->seed;
-        bool paint = entry->paint != 0 && pass == Pass::OPEN;
-        bool before = tend(start - GUARD_BYTES, GUARD_BYTES, seed, paint);
-        bool after = tend(start + size_bytes, guard_after_bytes(size_bytes),
-                          seed + GUARD_BYTES + size_bytes, paint);
-
-        if (pass == Pass::OPEN && (before || after))
-            entry->broken_earlier = 1;
-        if (pass == Pass::CLOSE && before)
-            entry->broken_before = 1;
-        if (pass == Pass::CLOSE && after)
-            entry->broken_after = 1;
+    static_assert(SLAB_THREADS * 4 >= 2 * GUARD_BYTES, "there is a thread for each word");
+    if (i < GUARD_BYTES / 4 &&
+        tend_word(words - 1 - i, guard_word(parcel.seed - 1 - i), 0, paint)) {
+        (opening ? breaches->earlier : breaches->before) = 1;
+        header->any_breach = 1;
     }
+    if (4 * i < ragged + GUARD_AFTER_BYTES(parcel.size_bytes) &&
+        tend_word(after + i, guard_word(parcel.seed + i), i == 0 ? ragged : 0, paint)) {
+        (opening ? breaches->earlier : breaches->after) = 1;
+        header->any_breach = 1;
+    }
+}
+
+/* Moves this block's piece; with no `from`, zeros. All of a thread's loads come before its stores,
+ * so that they cross the bus together. */
+static __device__ void move_piece(uint64_t to, uint64_t from, uint32_t size_bytes)
+{
+    uint32_t first = blockIdx.y * (SLAB_PIECE_BYTES / 16) + threadIdx.x, cells = size_bytes / 16;
+    uint32_t tail = cells * 16 + threadIdx.x;
+    uint4 held[CELLS_PER_THREAD];
+
+#pragma unroll
+    for (uint32_t k = 0, i = first; k < CELLS_PER_THREAD && i < cells; k++, i += SLAB_THREADS)
+        held[k] = from ? reinterpret_cast<const uint4 *>(from)[i] : uint4{};
+    if (blockIdx.y == 0 && tail < size_bytes)
+        reinterpret_cast<uint8_t *>(to)[tail] =
+            from ? reinterpret_cast<const uint8_t *>(from)[tail] : 0;
+#pragma unroll
+    for (uint32_t k = 0, i = first; k < CELLS_PER_THREAD && i < cells; k++, i += SLAB_THREADS)
+        reinterpret_cast<uint4 *>(to)[i] = held[k];
+}
+
+/* One in pinned memory is fetched once for the whole block. */
+static __device__ Parcel fetch_parcel(const SlabArgument &slab)
+{
+    __shared__ Parcel fetched;
+    const SlabHeader *header = reinterpret_cast<const SlabHeader *>(slab.header);
+
+    if (blockIdx.x < SLAB_INLINE_PARCELS)
+        return slab.parcels[blockIdx.x];
+    if (threadIdx.x < sizeof fetched / 8)
+        reinterpret_cast<uint64_t *>(&fetched)[threadIdx.x] =
+            reinterpret_cast<const uint64_t *>(&header->parcels[blockIdx.x])[threadIdx.x];
+    __syncthreads();
+    return fetched;
 }
 
 static __device__ void stamp(uint64_t *time_ns)
 {
-    if (blockIdx.x == 0 && threadIdx.x == 0) {
+    if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0) {
         uint64_t now;
 
         asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
@@ -64,16 +90,32 @@ static __device__ void stamp(uint64_t *time_ns)
     }
 }
 
-extern "C" __global__ void slab_open(SlabArgument slab)
+extern "C" __global__ void slab_open(const __grid_constant__ SlabArgument slab)
 {
-    carry(slab.device, slab.host, slab.size_bytes);
-    tend_all<Pass::OPEN>(slab);
-    stamp(&reinterpret_cast<SlabHeader *>(slab.header)->opened_ns);
+    SlabHeader *header = reinterpret_cast<SlabHeader *>(slab.header);
+
+    if (blockIdx.x < slab.parcel_count) {
+        Parcel parcel = fetch_parcel(slab);
+
+        if (blockIdx.y == 0)
+            tend_guards(parcel, header, true);
+        if (parcel.flags & PARCEL_FILL)
+            move_piece(parcel.address, parcel.source, parcel.size_bytes);
+    }
+    stamp(&header->opened_ns);
 }
 
-extern "C" __global__ void slab_close(SlabArgument slab)
+extern "C" __global__ void slab_close(const __grid_constant__ SlabArgument slab)
 {
-    stamp(&reinterpret_cast<SlabHeader *>(slab.header)->closed_ns);
-    carry(slab.host, slab.device, slab.size_bytes);
-    tend_all<Pass::CLOSE>(slab);
+    SlabHeader *header = reinterpret_cast<SlabHeader *>(slab.header);
+
+    stamp(&header->closed_ns);
+    if (blockIdx.x < slab.parcel_count) {
+        Parcel parcel = fetch_parcel(slab);
+
+        if (parcel.destination)
+            move_piece(parcel.destination, parcel.address, parcel.size_bytes);
+        if (blockIdx.y == 0)
+            tend_guards(parcel, header, false);
+    }
 }

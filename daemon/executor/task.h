@@ -9,7 +9,8 @@ typedef struct {
     Place place;
     Attachment *source, *destination; /* regions, or NULL */
     CUdeviceptr address;              /* a resident's from the start; the others' once launched */
-    uint32_t guarded; /* its entry in the slab's header, if it is outside the slab */
+    uint32_t parcel;
+    bool by_way_of_slab; /* its output lands in the pinned slab, for the processor to pass on */
 } Binding;
 
 typedef union {

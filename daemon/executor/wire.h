@@ -35,6 +35,8 @@ enum {
     JOB_ORDERED = 1 << 1,
     /* Its residents are zeroed first. */
     JOB_CLEAR = 1 << 2,
+    /* An output overwrites an input, and so must wait until the job is known to have succeeded. */
+    JOB_IN_PLACE = 1 << 3,
 };
 
 /* Where a resident buffer's bytes are. */
@@ -108,8 +110,8 @@ typedef struct {
 typedef enum {
     PROGRESS_NONE,
     PROGRESS_LOADING,  /* one of its modules is in the driver's loader */
-    PROGRESS_LAUNCHED, /* it may have run, and written to residents */
-    PROGRESS_WRITING,  /* it may have written to the client's memory */
+    PROGRESS_LAUNCHED, /* it may have run, and written to residents and to outputs */
+    PROGRESS_WRITING,  /* its kernels have succeeded, and it may have overwritten its inputs */
 } Progress;
 
 /* Written by the executor, always before the act that it describes. It speaks of the job in the

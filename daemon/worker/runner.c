@@ -118,7 +118,7 @@ static bool send_job(Runner *runner, const Job *job)
         (JobCommand){.serial = job->serial,
                      .slot = job->slot,
                      .flags = (job->alone ? JOB_ALONE : 0) | (job->ordered ? JOB_ORDERED : 0) |
-                              (job->clears ? JOB_CLEAR : 0),
+                              (job->clears ? JOB_CLEAR : 0) | (job->in_place ? JOB_IN_PLACE : 0),
                      .estimate_ns = job->estimate_ns};
     memcpy(command_record(command), record, record->size_bytes);
     for (uint32_t i = 0; i < record->module_count; i++)

@@ -1,6 +1,8 @@
 #include "tests/bench/small.h"
 
 #define MAX_SAMPLES 200000
+/* One job at a time takes turns among a few sets of buffers, which stay in the caches. */
+#define WARM_SLOTS 4
 
 SmallJob *small_jobs_new(bool mixed, void *(*allocate)(size_t size_bytes))
 {
@@ -52,12 +54,12 @@ void small_jobs_check(const SmallJob *jobs)
 
 static void run_checked(SmallJob *jobs, RunOne run, size_t count, double *time_us)
 {
-    SmallJob *job = &jobs[count % SMALL_SLOTS];
+    SmallJob *job = &jobs[count % WARM_SLOTS];
 
     small_job_renew(job);
 
     int64_t start_ns = clock_now_ns();
-    run(job, count % SMALL_SLOTS);
+    run(job, count % WARM_SLOTS);
     *time_us = (double)(clock_now_ns() - start_ns) / NS_PER_US;
     small_job_spot_check(job);
 }
@@ -66,7 +68,7 @@ static void warm_up(SmallJob *jobs, RunOne run)
 {
     int64_t start_ns = clock_now_ns();
 
-    for (size_t i = 0; i < 2 * SMALL_SLOTS && clock_now_ns() - start_ns < bench.trial_ns / 2; i++)
+    for (size_t i = 0; i < 4 * SMALL_SLOTS && clock_now_ns() - start_ns < bench.trial_ns / 2; i++)
         run_checked(jobs, run, i, &(double){0});
 }
 
