@@ -10,4 +10,5 @@ foreach(source ${sources})
     set_tests_properties(${name} PROPERTIES LABELS daemon SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
 
+target_link_libraries(test_daemon_config PRIVATE gpuqd_logic)
 set_property(TEST daemon_threads APPEND PROPERTY LABELS tsan)

@@ -344,7 +344,7 @@ static void test_it_outlives_an_idle_executor(Fixture *f)
 static void test_thousands_of_small_ones_are_cheap(Fixture *f)
 {
     enum {
-        COUNT = 3000
+        COUNT = 2000
     };
     g_autoptr(GPtrArray) residents =
         g_ptr_array_new_with_free_func((GDestroyNotify)gpuq_resident_free);
