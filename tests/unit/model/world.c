@@ -109,11 +109,10 @@ static void worker_step(World *world, unsigned index)
     world->cards[index].check_at_ns = gpu->check_at_ns;
 }
 
-/* Nobody is due. If a GPU that expects no report or death finds a job when it looks unasked, it
+/* Nobody is due. If a GPU that expects no report or death starts a job when it looks unasked, it
  * should have been woken. */
 static void check_no_wake_up_is_lost(World *world, unsigned index)
 {
-    size_t queued = world->fleet->queue.length;
     const Seat *seat;
 
     if (world->cards[index].check_at_ns <= world->now_ns + QUOTA_POLL_NS)
@@ -123,7 +122,8 @@ static void check_no_wake_up_is_lost(World *world, unsigned index)
             return;
     }
     worker_step(world, index);
-    g_assert_cmpuint(world->fleet->queue.length, ==, queued);
+    list_for_each(seat, &world->fleet->gpus[index].seats)
+        g_assert_cmpuint(seat->flights.length, ==, 0);
 }
 
 /* ---- Turns ---------------------------------------------------------------------------------- */
