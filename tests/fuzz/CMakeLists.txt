@@ -40,3 +40,15 @@ target_link_libraries(fuzz_replay PUBLIC PkgConfig::GLIB)
 file(GLOB npy_samples CONFIGURE_DEPENDS ../cli/npy/*.npy)
 gpuq_add_fuzzer(npy LIBRARIES gpuq_npy SEEDS ${npy_samples})
 gpuq_add_fuzzer(ptx LIBRARIES gpuq_sim_ptx SEEDS ../sim/kernels/by_hand.ptx)
+
+foreach(name config frame record ring values)
+    gpuq_add_fuzzer(${name} LIBRARIES gpuqd_logic)
+endforeach()
+
+set(images ${PROJECT_BINARY_DIR}/share/fuzz/image)
+gpuq_add_module(${images}/seed.ptx seed.cu)
+gpuq_add_module(${images}/seed.cubin seed.cu -arch=sm_90)
+gpuq_add_module(${images}/seed.fatbin seed.cu)
+gpuq_add_module(${images}/plain.fatbin seed.cu -Xfatbin=-compress=false)
+gpuq_add_fuzzer(image LIBRARIES gpuqd_logic
+    SEEDS ${images}/seed.ptx ${images}/seed.cubin ${images}/seed.fatbin ${images}/plain.fatbin)
