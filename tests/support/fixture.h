@@ -29,7 +29,6 @@ void fixture_init(int *argc, char ***argv);
  * tests share one: they must leave it running, and not expect its counters to start at 0. */
 void fixture_add(const char *path, const DaemonSpec *spec, FixtureTest test);
 void fixture_add_data(const char *path, const DaemonSpec *spec, FixtureTest test, const void *data);
-/* Returns the exit code, which is 77 if every test was skipped. */
 int fixture_run(void);
 
 /* Marks the test as skipped, and returns true, if such a daemon cannot be had here. */
