@@ -346,6 +346,7 @@ static void test_thousands_of_small_ones_are_cheap(Fixture *f)
     enum {
         COUNT = 2000
     };
+    uint32_t words[COUNT] = {0};
     g_autoptr(GPtrArray) residents =
         g_ptr_array_new_with_free_func((GDestroyNotify)gpuq_resident_free);
 
