@@ -2,8 +2,8 @@
 # the toolkit, so CMake's CUDA language, which needs a complete one, is not enabled.
 
 find_program(GPUQ_NVCC nvcc
-    HINTS ENV CUDA_HOME ENV CUDA_PATH
-    PATHS /usr/local/cuda ${PROJECT_SOURCE_DIR}/.toolchain/cuda
+    HINTS ${PROJECT_SOURCE_DIR}/.toolchain/cuda ENV CUDA_HOME ENV CUDA_PATH
+    PATHS /usr/local/cuda
     PATH_SUFFIXES bin)
 if(NOT GPUQ_NVCC)
     message(FATAL_ERROR "nvcc was not found. Install a CUDA toolkit (12.4 or later), or run "

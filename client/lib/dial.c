@@ -117,9 +117,10 @@ static gpuq_status connect_socket(gpuq_client *client, const char *path, bool mu
 
         if (errno == EINTR)
             continue;
-        error_from_errno(denied ? "this user may not connect to %s" : "no daemon answers at %s",
-                         path);
-        return denied ? GPUQ_DENIED : GPUQ_DISCONNECTED;
+        gpuq_status status = denied ? GPUQ_DENIED : GPUQ_DISCONNECTED;
+        error_note(status, true,
+                   denied ? "this user may not connect to %s" : "no daemon answers at %s", path);
+        return status;
     }
     /* The user's own socket can be in /tmp, where anybody could be listening. */
     getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
@@ -188,7 +189,8 @@ static gpuq_status start_daemon(const char *program, const char *socket_path, ch
 
     if (failure) {
         errno = failure;
-        error_from_errno("no daemon answers at %s, and %s cannot be started", socket_path, program);
+        error_note(GPUQ_DISCONNECTED, true, "no daemon answers at %s, and %s cannot be started",
+                   socket_path, program);
         return GPUQ_DISCONNECTED;
     }
     while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)

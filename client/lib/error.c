@@ -14,6 +14,7 @@ _Static_assert((int)GPUQ_DISCONNECTED == (int)STATUS_DISCONNECTED &&
                "a job's status is the protocol's");
 
 static _Thread_local char last_error[8192];
+static _Thread_local gpuq_status last_status;
 
 const char *gpuq_status_name(gpuq_status status)
 {
@@ -29,6 +30,11 @@ const char *gpuq_last_error(void)
     return last_error;
 }
 
+gpuq_status gpuq_last_status(void)
+{
+    return last_status;
+}
+
 const char *gpuq_version(void)
 {
     return GPUQ_VERSION;
@@ -39,38 +45,20 @@ void gpuq_string_free(char *string)
     free(string);
 }
 
-/* The arguments may quote the error that is being replaced. */
-__attribute__((format(printf, 1, 0))) static void set_text(const char *format, va_list args)
+void error_note(gpuq_status status, bool with_errno, const char *format, ...)
 {
-    char text[sizeof last_error];
+    /* The arguments may quote the error that is being replaced. */
+    char text[sizeof last_error], buffer[128];
+    const char *reason = with_errno ? strerror_r(errno, buffer, sizeof buffer) : NULL;
+    va_list args;
 
+    va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
-    memcpy(last_error, text, strlen(text) + 1);
-}
-
-gpuq_status error_set(gpuq_status status, const char *format, ...)
-{
-    va_list args;
-
-    va_start(args, format);
-    set_text(format, args);
     va_end(args);
-    return status;
-}
 
-gpuq_status error_from_errno(const char *format, ...)
-{
-    char buffer[128];
-    const char *reason = strerror_r(errno, buffer, sizeof buffer);
-    va_list args;
-
-    va_start(args, format);
-    set_text(format, args);
-    va_end(args);
-    return error_set(GPUQ_SYSTEM_ERROR, "%s: %s", last_error, reason);
-}
-
-gpuq_status error_no_memory(void)
-{
-    return error_set(GPUQ_SYSTEM_ERROR, "this process is out of memory");
+    size_t length = strlen(text);
+    memcpy(last_error, text, length + 1);
+    if (reason)
+        snprintf(last_error + length, sizeof last_error - length, ": %s", reason);
+    last_status = status;
 }

@@ -54,6 +54,8 @@ typedef enum gpuq_status {
 GPUQ_API const char *gpuq_status_name(gpuq_status status);
 /* Why this thread's last failing call failed. Valid until its next call into the library. */
 GPUQ_API const char *gpuq_last_error(void);
+/* The status that goes with it, for the calls that return NULL. */
+GPUQ_API gpuq_status gpuq_last_status(void);
 GPUQ_API const char *gpuq_version(void);
 /* Frees a string that the library returned through a `char **`. */
 GPUQ_API void gpuq_string_free(char *string);
@@ -226,7 +228,7 @@ typedef enum gpuq_access {
 GPUQ_API gpuq_buffer *gpuq_buffer_resident(gpuq_job *job, gpuq_resident *resident,
                                            gpuq_access access);
 /* Copies host memory into part of a resident buffer before the job's first step; copies part of it
- * out after the last. A resident buffer has at most one of each. */
+ * out after the last. A second call of either replaces the first. */
 GPUQ_API gpuq_status gpuq_buffer_upload(gpuq_buffer *resident, size_t offset, const void *source,
                                         size_t size_bytes);
 GPUQ_API gpuq_status gpuq_buffer_download(gpuq_buffer *resident, size_t offset, void *destination,
@@ -302,7 +304,8 @@ GPUQ_API gpuq_status gpuq_submit(gpuq_job *job, gpuq_callback callback, void *us
 /* The same, but GPUQ_WOULD_BLOCK past the bound. */
 GPUQ_API gpuq_status gpuq_try_submit(gpuq_job *job, gpuq_callback callback, void *user_data);
 /* Waits until the job has ended and its callback has returned, and returns its status, or
- * GPUQ_PENDING after `timeout_ms` (negative: no limit). With gpuq_options_own_loop(), this,
+ * GPUQ_PENDING after `timeout_ms` (negative: no limit), or at once if it was never submitted.
+ * With gpuq_options_own_loop(), this,
  * gpuq_flush() and gpuq_close() run callbacks while they wait. */
 GPUQ_API gpuq_status gpuq_wait(gpuq_job *job, int64_t timeout_ms);
 /* Asks for an outstanding job to end as GPUQ_CANCELLED, whether it is queued or running. It may

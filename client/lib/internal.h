@@ -3,12 +3,20 @@
 
 #include "gpuq.h"
 
-/* Sets gpuq_last_error(), and returns `status`. */
-gpuq_status error_set(gpuq_status status, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
-/* The same as GPUQ_SYSTEM_ERROR, with errno's text added. */
-gpuq_status error_from_errno(const char *format, ...) __attribute__((format(printf, 1, 2)));
-gpuq_status error_no_memory(void);
+/* `with_errno` adds errno's text. */
+void error_note(gpuq_status status, bool with_errno, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+static inline gpuq_status error_pass(gpuq_status status)
+{
+    return status;
+}
+
+/* These set gpuq_last_error(), and give the status in a way that a static analyser can follow. */
+#define error_set(status, ...) (error_note(status, false, __VA_ARGS__), error_pass(status))
+#define error_from_errno(...) \
+    (error_note(GPUQ_SYSTEM_ERROR, true, __VA_ARGS__), error_pass(GPUQ_SYSTEM_ERROR))
+#define error_no_memory() error_set(GPUQ_SYSTEM_ERROR, "this process is out of memory")
 
 /* Like error_set(), and the job remembers its first such error until it is reset. */
 gpuq_status job_refuse(gpuq_job *job, gpuq_status status, const char *format, ...)

@@ -44,7 +44,7 @@ static inline char *block_data(const Block *block)
 }
 
 /* It lets go of the lock if it has to ask the daemon to take a new region. */
-gpuq_status memory_alloc(gpuq_client *client, size_t size_bytes, Block **block);
+gpuq_status memory_alloc(gpuq_client *client, size_t size_bytes, Block **result);
 void memory_unref(Memory *memory, Block *block);
 /* The block in whose room `address` is, in use or not; NULL if that is in no region. */
 Block *memory_find(const Memory *memory, const void *address);

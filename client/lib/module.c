@@ -142,7 +142,7 @@ gpuq_status gpuq_module_inspect(gpuq_module *module, char **json)
 
     gpuq_job *job = gpuq_job_new(module->client);
     if (!job)
-        return module->client->forked ? GPUQ_INVALID : GPUQ_SYSTEM_ERROR;
+        return gpuq_last_status();
     job->head.flags = RECORD_INSPECT;
 
     gpuq_status status = job_add_module(job, module, &(uint32_t){0}) ?: gpuq_run(job);

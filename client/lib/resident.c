@@ -204,7 +204,7 @@ gpuq_status gpuq_resident_copy(gpuq_resident *to, size_t to_offset, gpuq_residen
 
     char *host = gpuq_alloc(from->client, size_bytes < PIECE_BYTES ? size_bytes : PIECE_BYTES);
     gpuq_status status =
-        host ? transfer(to, to_offset, from, from_offset, host, size_bytes) : GPUQ_BUSY;
+        host ? transfer(to, to_offset, from, from_offset, host, size_bytes) : gpuq_last_status();
     gpuq_free(host);
     return status;
 }

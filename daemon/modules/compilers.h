@@ -27,8 +27,8 @@ typedef struct Compilers Compilers;
 
 Compilers *compilers_new(Errands *errands, const char *library, unsigned most, int64_t limit_ns);
 /* Fails every compilation that is not done, and waits for the helpers to be gone. */
-void compilers_free(Compilers *compilers);
-void compilers_submit(Compilers *compilers, Compilation *compilation);
+void compilers_free(Compilers *pool);
+void compilers_submit(Compilers *pool, Compilation *compilation);
 
 /* The helper. Its argument is the driver's library; its descriptors are a socket, on which these
  * two messages alternate, and a file that holds the PTX and then the cubin followed by the log. */

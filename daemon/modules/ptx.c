@@ -96,7 +96,7 @@ GBytes *ptx_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error)
     gsize size_bytes;
     const char *from = g_bytes_get_data(bytes, &size_bytes);
     size_t length = 0, end = size_bytes ? strnlen(from, size_bytes) : 0;
-    char *text = g_try_malloc(end + 1);
+    char *text = g_try_malloc0(end + 1);
 
     if (!text) {
         fail(error, STATUS_BUSY, "the daemon has no memory for %zu bytes of PTX", end);
@@ -109,7 +109,6 @@ GBytes *ptx_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error)
         else if (i + 1 == end || from[i + 1] != '\n')
             text[length++] = '\n';
     }
-    text[length] = '\0';
     scan(text, arch, traits);
     return g_bytes_new_take(text, length);
 }
