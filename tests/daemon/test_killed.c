@@ -54,9 +54,9 @@ static void test_every_job_ends_once_and_for_all(Fixture *f)
         victims[i].size_bytes = i % 2 ? 4 * KIB : MIB;
         victims[i].executors = executors;
         submit(&victims[i], f->peer, f->data && i == 0 ? 0 : LONG_NAP_MS);
+        await_true(!f->data || g_file_test(copying, G_FILE_TEST_EXISTS));
     }
     await_true(daemon_count(f->daemon, "jobs.running") > 0);
-    await_true(!f->data || g_file_test(copying, G_FILE_TEST_EXISTS));
     g_assert_cmpint(daemon_signal(f->daemon, SIGKILL), ==, 128 + SIGKILL);
 
     assert_ok(gpuq_flush(f->peer->client));

@@ -29,16 +29,18 @@ typedef struct {
     const char *name;
     size_t count;
     bool zero_copy, resident;
-    bool cold; /* its executor starts, and loads its module, with the rule armed */
+    bool pinned; /* a large job has used its memory, so that the GPU can reach that directly */
+    bool cold;   /* its executor starts, and loads its module, with the rule armed */
 } Shape;
 
 static const Shape SHAPES[] = {
-    {"small", SMALL_COUNT, false, false, false},
-    {"small-zero-copy", SMALL_COUNT, true, false, false},
-    {"large", LARGE_COUNT, false, false, false},
-    {"large-zero-copy", LARGE_COUNT, true, false, false},
-    {"resident", SMALL_COUNT, true, true, false},
-    {"cold", LARGE_COUNT, true, false, true},
+    {"small", .count = SMALL_COUNT},
+    {"small-zero-copy", .count = SMALL_COUNT, .zero_copy = true},
+    {"small-pinned", .count = SMALL_COUNT, .zero_copy = true, .pinned = true},
+    {"large", .count = LARGE_COUNT},
+    {"large-zero-copy", .count = LARGE_COUNT, .zero_copy = true},
+    {"resident", .count = SMALL_COUNT, .zero_copy = true, .resident = true},
+    {"cold", .count = LARGE_COUNT, .zero_copy = true, .cold = true},
 };
 
 typedef struct {
@@ -99,7 +101,13 @@ static bool try_at(Daemon *daemon, const Sweep *sweep, unsigned n, GString *outc
     gpuq_options_private(options, shape->cold);
 
     g_autoptr(Peer) peer = peer_new(daemon, options);
-    uint32_t *y = shape->zero_copy ? gpuq_alloc(peer->client, size_bytes) : g_malloc(size_bytes);
+    uint32_t *y =
+        shape->zero_copy ? gpuq_alloc(peer->client, LARGE_COUNT * sizeof *y) : g_malloc(size_bytes);
+    if (shape->pinned) {
+        g_autoptr(gpuq_job) large = job_adding_one(peer, y, LARGE_COUNT, NULL);
+
+        assert_ok(gpuq_run(large));
+    }
     if (shape->resident)
         assert_ok(gpuq_resident_new(peer->client, size_bytes, &resident));
 

@@ -16,17 +16,17 @@ typedef struct {
 } Scenario;
 
 static const Scenario SCENARIOS[] = {
-    {"calm", 0, STATUS_OK, 20},
-    {"faults", TROUBLE_FAULTS, STATUS_FAULT, 20},
-    {"hangs", TROUBLE_HANGS, STATUS_TIMEOUT, 20},
-    {"stray-writes", TROUBLE_STRAY_WRITES, STATUS_FAULT, 20},
-    {"bad-requests", TROUBLE_BAD_REQUESTS, STATUS_CHECK_FAILED, 20},
-    {"bad-modules", TROUBLE_BAD_MODULES, STATUS_COMPILE_ERROR, 20},
-    {"cancels", TROUBLE_CANCELS, STATUS_CANCELLED, 20},
-    {"deaths", TROUBLE_DEATHS, STATUS_INTERRUPTED, 20},
-    {"shortages", TROUBLE_SHORTAGES, STATUS_TOO_LARGE, 20},
-    {"sickness", TROUBLE_SICKNESS, STATUS_INTERRUPTED, 20},
-    {"mixtures", TROUBLE_ALL, STATUS_OK, 200},
+    {"calm", 0, STATUS_OK, 60},
+    {"faults", TROUBLE_FAULTS, STATUS_FAULT, 60},
+    {"hangs", TROUBLE_HANGS, STATUS_TIMEOUT, 60},
+    {"stray-writes", TROUBLE_STRAY_WRITES, STATUS_FAULT, 60},
+    {"bad-requests", TROUBLE_BAD_REQUESTS, STATUS_CHECK_FAILED, 60},
+    {"bad-modules", TROUBLE_BAD_MODULES, STATUS_COMPILE_ERROR, 60},
+    {"cancels", TROUBLE_CANCELS, STATUS_CANCELLED, 60},
+    {"deaths", TROUBLE_DEATHS, STATUS_INTERRUPTED, 60},
+    {"shortages", TROUBLE_SHORTAGES, STATUS_TOO_LARGE, 60},
+    {"sickness", TROUBLE_SICKNESS, STATUS_INTERRUPTED, 60},
+    {"mixtures", TROUBLE_ALL, STATUS_OK, 300},
 };
 
 static char whereabouts[64];

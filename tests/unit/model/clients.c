@@ -27,6 +27,7 @@ void clients_init(World *world)
         tenant_init(&world->clients[i].tenant, account,
                     one_in(world, 4) ? MODEL_USERS + i : account->uid);
     }
+    world->busy_clients = one_in(world, 2) ? 1 : 2 + pick(world, MODEL_CLIENTS - 1);
     world->subjects = g_ptr_array_new_with_free_func(g_free);
     world->memories = g_ptr_array_new_with_free_func(g_free);
     world->unfinished = g_ptr_array_new();
@@ -159,7 +160,8 @@ static void submit(World *world, Client *client)
         subject->duration_ns = 1 + pick(world, one_in(world, 10) ? NS_PER_S : 3 * NS_PER_MS);
     /* Only just enough for the job's own time. */
     if (nature == NATURE_HANGS || one_in(world, 2))
-        subject->record.timeout_ms = subject->duration_ns / NS_PER_MS + 1 + pick(world, 100);
+        subject->record.timeout_ms =
+            subject->duration_ns / NS_PER_MS + 1 + pick(world, one_in(world, 2) ? 1 : 100);
     subject->record.priority = one_in(world, 8) ? (int32_t)pick(world, 3) - 1 : 0;
     subject->starved = befalls(world, TROUBLE_SHORTAGES, 300);
     subject->assets[job->asset_count++] = &world->modules[module];
@@ -172,7 +174,8 @@ static void submit(World *world, Client *client)
     if (one_in(world, 6))
         job->gpus = 1 + pick(world, (int64_t)job->gpus);
     for (unsigned i = 0; i < MODEL_RESIDENTS; i++) {
-        if (client->residents[i] && client->residents[i]->made && one_in(world, 3))
+        if (client->residents[i] && client->residents[i]->made &&
+            one_in(world, world->busy_clients == 1 ? 2 : 3))
             add_use(subject, client->residents[i], ACCESSES[pick(world, G_N_ELEMENTS(ACCESSES))]);
     }
     accept_subject(world, subject);
@@ -180,7 +183,7 @@ static void submit(World *world, Client *client)
 
 static void act(World *world)
 {
-    Client *client = &world->clients[pick(world, MODEL_CLIENTS)];
+    Client *client = &world->clients[pick(world, world->busy_clients)];
     Memory **resident = &client->residents[pick(world, MODEL_RESIDENTS)];
     Card *card = &world->cards[pick(world, world->fleet->gpu_count)];
 

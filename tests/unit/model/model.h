@@ -96,6 +96,7 @@ typedef struct {
     Program programs[MODEL_MODULES];
     GBytes *images[MODEL_GPUS];
     GPtrArray *subjects, *unfinished, *memories;
+    unsigned busy_clients; /* the fewer, the more of a client's jobs are in flight together */
     unsigned to_submit;
     int64_t submit_at_ns;
     uint64_t *tally; /* by status */
