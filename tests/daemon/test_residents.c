@@ -90,7 +90,7 @@ static void test_parts_are_uploaded_downloaded_and_copied(Fixture *f)
     g_assert_cmpstr(part, ==, "bc");
     assert_ok(gpuq_resident_copy(second, 1, first, 900, 100));
     assert_ok(gpuq_resident_copy(first, 0, first, 500, 500));
-    memmove(one + 997, "abc", 3);
+    memcpy(one + 997, (uint8_t[]){'a', 'b', 'c'}, 3);
     memcpy(two + 1, one + 900, 100);
     memcpy(one, one + 500, 500);
 
