@@ -76,6 +76,7 @@ static void test_list_and_cancel_cover_them(void)
     g_autofree char *line = g_strdup_printf("gpuq cancel %d && gpuq wait %d", (int)id, (int)id);
 
     g_assert_cmpuint(id, ==, member_number(stored, "job"));
+    script(0, "", "gpuq status | grep 'Detached: 1 unfinished'");
     script(1, "cancelled", line);
 }
 

@@ -60,10 +60,22 @@ static void print_devices(const cJSON *devices)
                        member_text(device, "reason"));
 }
 
+static void print_store(const cJSON *store)
+{
+    if (member_text(store, "error")[0])
+        print_line(stdout, "Detached: unavailable: %s", member_text(store, "error"));
+    else if (member_number(store, "stored_bytes") > 0)
+        print_line(stdout, "Detached: %.0f unfinished (%.0f held), %.0f ended, %s stored",
+                   member_number(store, "unfinished"), member_number(store, "held"),
+                   member_number(store, "results"),
+                   format_size(member_number(store, "stored_bytes")).text);
+}
+
 static void print_users(const cJSON *users)
 {
-    g_autoptr(Table) table = table_new((const char *[]){
-        "USER", ">CONNECTIONS", ">JOBS", ">GPU TIME", ">DEVICE", ">PINNED", ">QUEUED", NULL});
+    g_autoptr(Table) table =
+        table_new((const char *[]){"USER", ">CONNECTIONS", ">JOBS", ">GPU TIME", ">DEVICE",
+                                   ">PINNED", ">QUEUED", ">STORED", NULL});
     const cJSON *user;
 
     cJSON_ArrayForEach(user, users) {
@@ -74,6 +86,7 @@ static void print_users(const cJSON *users)
         table_cell(table, "%s", format_size(member_number(user, "device_bytes")).text);
         table_cell(table, "%s", format_size(member_number(user, "pinned_bytes")).text);
         table_cell(table, "%s", format_size(member_number(user, "queued_bytes")).text);
+        table_cell(table, "%s", format_size(member_number(user, "stored_bytes")).text);
     }
     putchar('\n');
     table_print(table, stdout);
@@ -88,6 +101,7 @@ static bool run(Command *command, GError **error)
     if (status && !command->json) {
         print_daemon(status);
         print_totals(status);
+        print_store(member(status, "store"));
         print_devices(member(status, "devices"));
         print_users(member(status, "users"));
     }

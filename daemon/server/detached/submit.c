@@ -81,27 +81,34 @@ static bool read_labels(Submission *submission, GError **error)
     return true;
 }
 
-static bool read_record(Submission *submission, GError **error)
+static Record *copy_record(const Request *request, uint64_t *size_bytes, GError **error)
 {
-    const Request *request = submission->request;
-    uint64_t id = 0, offset = 0, size_bytes = 0;
+    uint64_t id = 0, offset = 0;
     const Asset *region;
-    Refusal refusal;
 
     if (!request_require(request, "region", error) || !request_require(request, "size", error) ||
         !request_uint(request, "region", &id, error) ||
         !request_uint(request, "offset", &offset, error) ||
-        !request_uint(request, "size", &size_bytes, error) ||
-        !(region = region_find(request->connection, id, offset, size_bytes, error)))
-        return false;
-    if (size_bytes > RECORD_MAX_BYTES)
-        return fail(error, STATUS_TOO_LARGE,
-                    "a record of %" PRIu64 " bytes is past the limit of %zu", size_bytes,
-                    RECORD_MAX_BYTES);
+        !request_uint(request, "size", size_bytes, error) ||
+        !(region = region_find(request->connection, id, offset, *size_bytes, error)))
+        return NULL;
+    if (*size_bytes > RECORD_MAX_BYTES) {
+        fail(error, STATUS_TOO_LARGE, "a record of %" PRIu64 " bytes is past the limit of %zu",
+             *size_bytes, RECORD_MAX_BYTES);
+        return NULL;
+    }
 
-    Record *record = submission->record = g_malloc0(MAX(size_bytes, sizeof *record));
-    if (!shm_read(region->fd, record, size_bytes, offset))
-        return fail_errno(error, "cannot read the record");
+    g_autofree Record *record = g_malloc0(MAX(*size_bytes, sizeof *record));
+    if (shm_read(region->fd, record, *size_bytes, offset))
+        return g_steal_pointer(&record);
+    fail_errno(error, "cannot read the record");
+    return NULL;
+}
+
+static bool check_record(const Request *request, Record *record, size_t size_bytes, GError **error)
+{
+    Refusal refusal;
+
     if (!record_validate(record, size_bytes, &refusal))
         return fail_refusal(error, &refusal);
     for (uint32_t i = 0; i < record->buffer_count; i++) {
@@ -244,12 +251,16 @@ static void on_written(void *data, const GError *error)
 static Submission *submission_new(Request *request, GError **error)
 {
     g_autoptr(Submission) submission = g_new(Submission, 1);
+    uint64_t size_bytes = 0;
 
     *submission =
         (Submission){.request = request,
+                     .note = "",
                      .parts = g_array_new(false, false, sizeof(Part)),
                      .regions = g_ptr_array_new_with_free_func((GDestroyNotify)asset_unref)};
-    if (!read_labels(submission, error) || !read_record(submission, error))
+    if (!read_labels(submission, error) ||
+        !(submission->record = copy_record(request, &size_bytes, error)) ||
+        !check_record(request, submission->record, size_bytes, error))
         return NULL;
     describe(submission);
     gather(submission);
