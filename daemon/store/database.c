@@ -13,6 +13,8 @@
 /* For another program's hold on the file, such as a backup's. */
 #define BUSY_TIMEOUT_MS 2000
 #define SPARE_PAGES 1024
+#define LOCK_TRIES 10
+#define LOCK_PAUSE_US 10000
 
 static const char SCHEMA[] =
     "PRAGMA auto_vacuum = INCREMENTAL;"
@@ -160,11 +162,17 @@ static bool create_file(const Store *store, GError **error)
     return true;
 }
 
+/* A child that is being started shares its parent's lock until it has called exec(), and so for a
+ * moment even after that parent has been killed. */
 static bool take_lock(Store *store, bool *is_taken, GError **error)
 {
     store->lock_fd = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (store->lock_fd >= 0 && flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
-        return true;
+    for (int tries = 0; store->lock_fd >= 0 && tries < LOCK_TRIES; tries++) {
+        if (tries > 0)
+            g_usleep(LOCK_PAUSE_US);
+        if (flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
+            return true;
+    }
     *is_taken = errno == EWOULDBLOCK;
     return *is_taken || fail_errno(error, "cannot lock the state directory %s", store->directory);
 }
@@ -224,8 +232,10 @@ bool database_open(Store *store, bool create, StoreOpening *opening, GError **er
 void database_close(Store *store)
 {
     sqlite3_close(g_steal_pointer(&store->db));
-    if (store->lock_fd >= 0)
+    if (store->lock_fd >= 0) {
+        flock(store->lock_fd, LOCK_UN);
         close(store->lock_fd);
+    }
     store->lock_fd = -1;
     store->damaged = false;
 }
