@@ -269,28 +269,40 @@ typedef struct {
     GHashTable *seen;
 } Parser;
 
-static void strip_comment(char *line)
+static void strip_comment(char *text)
 {
-    for (char *c = line; *c; c++) {
-        if ((*c == '#' || *c == ';') && (c == line || g_ascii_isspace(c[-1]))) {
+    for (char *c = text; *c; c++) {
+        if ((*c == '#' || *c == ';') && (c == text || g_ascii_isspace(c[-1]))) {
             *c = '\0';
             return;
         }
     }
 }
 
-static char *unquote(char *value)
+/* What stands after the equals sign. Inside quotes, nothing is a comment. */
+static char *read_value(char *text, GError **error)
 {
-    size_t length = strlen(value);
+    bool quoted = *g_strchug(text) == '"' || *text == '\'';
+    char *end = quoted ? strchr(text + 1, *text) : NULL;
 
-    if (length < 2 || (*value != '"' && *value != '\'') || value[length - 1] != *value)
-        return value;
-    value[length - 1] = '\0';
-    return value + 1;
+    strip_comment(end ? end + 1 : text);
+    g_strchomp(text);
+    if (!quoted)
+        return text;
+    if (!end || end[1]) {
+        fail(error, STATUS_INVALID,
+             end ? "text follows the closing quote" : "the quote is not closed");
+        return NULL;
+    }
+    *end = '\0';
+    return text + 1;
 }
 
 static bool parse_line(Parser *parser, char *line, GError **error)
 {
+    char *equals = strchr(line, '=');
+    g_autofree char *rest = g_strdup(equals ? equals + 1 : "");
+
     strip_comment(line);
     g_strstrip(line);
     if (!*line)
@@ -305,7 +317,7 @@ static bool parse_line(Parser *parser, char *line, GError **error)
                     parser->section);
     }
 
-    char *equals = strchr(line, '=');
+    equals = strchr(line, '=');
     if (!equals)
         return fail(error, STATUS_INVALID,
                     "expected \"key = value\" or \"[section]\", not \"%.64s\"", line);
@@ -317,7 +329,9 @@ static bool parse_line(Parser *parser, char *line, GError **error)
     char *name = g_strconcat(parser->section, ".", g_strstrip(line), NULL);
     if (!g_hash_table_add(parser->seen, name))
         return fail(error, STATUS_INVALID, "%.64s is set twice", name);
-    return config_set(parser->config, name, unquote(g_strstrip(equals + 1)), error);
+
+    const char *value = read_value(rest, error);
+    return value && config_set(parser->config, name, value, error);
 }
 
 bool config_parse(Config *config, const char *origin, const char *text, size_t size_bytes,

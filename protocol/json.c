@@ -2,9 +2,20 @@
 
 #include "protocol/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+
+/* cJSON reads digits that are not hexadecimal as a NUL too. */
+static bool is_escaped_character(const char *digits, size_t room_bytes)
+{
+    for (size_t i = 0; i < 4; i++) {
+        if (i == room_bytes || !isxdigit((unsigned char)digits[i]))
+            return false;
+    }
+    return memcmp(digits, "0000", 4) != 0;
+}
 
 /* The checks that must come before cJSON, which recurses and cuts strings at a NUL. */
 static bool check_text(const char *text, size_t size_bytes, Refusal *refusal)
@@ -18,8 +29,10 @@ static bool check_text(const char *text, size_t size_bytes, Refusal *refusal)
         if (text[i] == '"') {
             in_string = !in_string;
         } else if (in_string && text[i] == '\\') {
-            if (size_bytes - i >= 6 && memcmp(text + i, "\\u0000", 6) == 0)
-                return refuse(refusal, STATUS_INVALID, "a string holds \\u0000");
+            if (size_bytes - i > 1 && text[i + 1] == 'u' &&
+                !is_escaped_character(text + i + 2, size_bytes - i - 2))
+                return refuse(refusal, STATUS_INVALID,
+                              "a string holds \\u0000, or a \\u without four hexadecimal digits");
             i++;
         } else if (!in_string) {
             depth += (text[i] == '{' || text[i] == '[') - (text[i] == '}' || text[i] == ']');

@@ -70,7 +70,11 @@ void gpuq_resident_free(gpuq_resident *resident)
 {
     if (!resident || resident->client->forked || atomic_fetch_sub(&resident->refs, 1) > 1)
         return;
-    client_release(resident->client, resident->id);
+
+    /* The answer is awaited, or a later job could reach the daemon first and find no room. */
+    cJSON *message = message_new("release");
+    json_add_uint(message, "handle", resident->id);
+    client_call(resident->client, message, -1, NULL);
     client_unref(resident->client);
     free(resident);
 }

@@ -24,21 +24,21 @@ static gpuq_status check_wanted(const gpuq_job *job)
     return job->cancelled ? error_set(GPUQ_CANCELLED, "the job was cancelled") : GPUQ_OK;
 }
 
-static bool has_room(const gpuq_client *client, const gpuq_job *job)
+static bool has_room(const gpuq_client *client, const gpuq_job *job, size_t most_staged_bytes)
 {
     return client->in_flight == 0 ||
            (client->in_flight < client->max_in_flight &&
-            (job->staged_bytes == 0 ||
-             client->staged_bytes + job->staged_bytes <= MOST_STAGED_BYTES));
+            (job->staged_bytes == 0 || client->staged_bytes == 0 ||
+             client->staged_bytes + job->staged_bytes <= most_staged_bytes));
 }
 
-static gpuq_status await_room(gpuq_job *job, SubmitMode mode)
+static gpuq_status await_room(gpuq_job *job, SubmitMode mode, size_t most_staged_bytes)
 {
     gpuq_client *client = job->client;
     gpuq_status status = check_wanted(job);
     Waiter waiter;
 
-    if (status != GPUQ_OK || has_room(client, job))
+    if (status != GPUQ_OK || has_room(client, job, most_staged_bytes))
         return status;
     if (mode == SUBMIT_IF_THERE_IS_ROOM)
         return error_set(GPUQ_WOULD_BLOCK, "%zu jobs are in flight already", client->in_flight);
@@ -48,7 +48,7 @@ static gpuq_status await_room(gpuq_job *job, SubmitMode mode)
     waiter_begin(client, &waiter, &client->in_flight, NEVER_NS);
     /* Room is made by whoever finishes jobs, and that thread is reading already. */
     waiter.passive = true;
-    while ((status = check_wanted(job)) == GPUQ_OK && !has_room(client, job))
+    while ((status = check_wanted(job)) == GPUQ_OK && !has_room(client, job, most_staged_bytes))
         waiter_pause(client, &waiter);
     waiter_end(client, &waiter);
     return status;
@@ -135,22 +135,38 @@ static gpuq_status send_job(gpuq_job *job)
     return GPUQ_OK;
 }
 
+static gpuq_status send_when_there_is_room(gpuq_job *job, SubmitMode mode)
+{
+    gpuq_client *client = job->client;
+
+    for (size_t most_staged_bytes = MOST_STAGED_BYTES;; most_staged_bytes = client->staged_bytes) {
+        gpuq_status status = await_room(job, mode, most_staged_bytes);
+
+        if (status != GPUQ_OK)
+            return status;
+
+        bool others_staged = client->staged_bytes > 0;
+        client_count_in_flight(client, job, +1);
+        status = send_job(job);
+        if (status != GPUQ_OK)
+            client_count_in_flight(client, job, -1);
+        /* A quota that this client's own staging has filled is a bound like the others. */
+        if (status != GPUQ_BUSY || !others_staged || client->own_loop ||
+            client_is_in_callback(client))
+            return status;
+    }
+}
+
 /* With the lock. */
 static gpuq_status start(gpuq_job *job, SubmitMode mode)
 {
     gpuq_client *client = job->client;
-    gpuq_status status = job_pin_memory(job) ?: await_room(job, mode);
+    gpuq_status status = job_pin_memory(job) ?: check_wanted(job);
 
     if (status == GPUQ_OK && !job->blocking)
         status = client_start_thread(client);
-    if (status != GPUQ_OK)
-        return status;
-
-    client_count_in_flight(client, job, +1);
-    status = send_job(job);
-    if (status != GPUQ_OK)
-        client_count_in_flight(client, job, -1);
-    else if (!job->blocking && client->awaited++ == 0)
+    status = status ?: send_when_there_is_room(job, mode);
+    if (status == GPUQ_OK && !job->blocking && client->awaited++ == 0)
         client_wake(client, &client->thread);
     return status;
 }

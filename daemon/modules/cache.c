@@ -39,7 +39,8 @@ static gboolean key_equal(const void *a, const void *b)
 {
     const ModuleKey *first = a, *second = b;
 
-    return first->uid == second->uid && memcmp(first->hash, second->hash, HASH_TEXT_BYTES) == 0;
+    return first->uid == second->uid && first->region == second->region &&
+           memcmp(first->hash, second->hash, HASH_TEXT_BYTES) == 0;
 }
 
 static void unlist(Module *module)
@@ -271,11 +272,18 @@ void module_cache_load(ModuleCache *cache, ModuleSource *source,
 
 Module *module_cache_use(ModuleCache *cache, const ModuleSource *source)
 {
-    Module *module = g_hash_table_lookup(cache->modules, &source->key);
+    ModuleKey key = source->key;
+    Module *module = g_hash_table_lookup(cache->modules, &key);
 
+    /* No job is left to depend on another client's having kept its bytes as they were. */
+    if (module && module->state == MODULE_READING && module->read_from != source->region->id) {
+        key.region = source->region->id;
+        module = g_hash_table_lookup(cache->modules, &key);
+    }
     if (!module) {
         cache->stats.misses++;
-        module = module_new(cache, &source->key);
+        module = module_new(cache, &key);
+        module->read_from = source->region->id;
         start_reading(&(Reading){.cache = cache, .source = *source, .module = module});
     } else if (module->asset.refs == 0) {
         g_queue_unlink(&cache->unused, &module->link);

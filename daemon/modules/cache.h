@@ -11,6 +11,7 @@
 typedef struct {
     uid_t uid;
     char hash[HASH_TEXT_BYTES]; /* SHA-256 */
+    uint64_t region;            /* 0, but for a second copy that only this region's jobs use */
 } ModuleKey;
 
 /* The region is borrowed. */
@@ -36,6 +37,7 @@ typedef struct {
     ModuleKey key;
     bool listed; /* in the cache's table */
     ModuleState state;
+    uint64_t read_from; /* a region, while it is being read */
     Image image;
     unsigned compilations;
 

@@ -51,6 +51,15 @@ static CompileReply answer(const void *cubin, size_t cubin_bytes, const char *lo
     return reply;
 }
 
+/* For a failure that is not the text's. */
+static CompileReply excuse(const char *reason)
+{
+    CompileReply reply = answer(NULL, 0, reason);
+
+    reply.unavailable = true;
+    return reply;
+}
+
 static CompileReply compile_alone(const CompileRequest *request, const char *ptx)
 {
     g_autofree char *target =
@@ -60,7 +69,7 @@ static CompileReply compile_alone(const CompileRequest *request, const char *ptx
     void *handle = NULL;
 
     if (ptxc.Create(&handle, request->ptx_bytes, ptx) != 0)
-        return answer(NULL, 0, "the compiler would not take the text");
+        return excuse("the compiler would not start");
 
     bool compiled = ptxc.Compile(handle, 1, (const char *[]){target}) == 0;
     (compiled ? ptxc.GetCompiledProgramSize : ptxc.GetErrorLogSize)(handle, &size_bytes);
@@ -70,7 +79,9 @@ static CompileReply compile_alone(const CompileRequest *request, const char *ptx
     else
         ptxc.GetErrorLog(handle, output);
     ptxc.Destroy(&handle);
-    return compiled ? answer(output, size_bytes, "") : answer(NULL, 0, output);
+    if (compiled)
+        return size_bytes ? answer(output, size_bytes, "") : excuse("the compiler made nothing");
+    return output[0] ? answer(NULL, 0, output) : excuse("the compiler failed without a word");
 }
 
 static bool enter_context(const char *driver, const char *uuid, GError **error)
@@ -106,17 +117,16 @@ static CompileReply compile_in_context(const char *driver, const CompileRequest 
 
     log[0] = '\0';
     if (!enter_context(driver, request->uuid, &error) ||
-        !driver_check(cu.LinkCreate(2, options, values, &link), "cuLinkCreate", &error)) {
-        reply = answer(NULL, 0, error->message);
-        reply.unavailable = true;
-        return reply;
-    }
+        !driver_check(cu.LinkCreate(2, options, values, &link), "cuLinkCreate", &error))
+        return excuse(error->message);
 
     CUresult result = cu.LinkAddData(link, CU_JIT_INPUT_PTX, ptx, request->ptx_bytes + 1,
                                      "module.ptx", 0, NULL, NULL);
     result = result ?: cu.LinkComplete(link, &cubin, &size_bytes);
-    reply = result ? answer(NULL, 0, log[0] ? log : driver_error_name(result))
-                   : answer(cubin, size_bytes, "");
+    if (result == CUDA_SUCCESS)
+        reply = answer(cubin, size_bytes, "");
+    else
+        reply = log[0] ? answer(NULL, 0, log) : excuse(driver_error_name(result));
     cu.LinkDestroy(link);
     return reply;
 }

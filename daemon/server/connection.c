@@ -7,6 +7,7 @@
 #include "daemon/server/ticket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -139,12 +140,27 @@ static void on_end(Connection *connection)
     connection_touch(connection);
 }
 
+/* Only a memfd is kept until its message has come. A socket could be the client's own, and holding
+ * that would keep the connection open after the client had died. */
+static void screen_fds(Connection *connection)
+{
+    FrameReader *reader = &connection->reader;
+
+    for (size_t i = 0; i < reader->fd_count; i++) {
+        if (reader->fds[i] >= 0 && fcntl(reader->fds[i], F_GET_SEALS) < 0) {
+            errands_close(connection->server->errands, reader->fds[i]);
+            reader->fds[i] = FD_REFUSED;
+        }
+    }
+}
+
 static void read_input(Connection *connection)
 {
     if (!handle_lines(connection))
         return;
 
     FrameRead read = frame_read(&connection->reader, connection->fd);
+    screen_fds(connection);
     if (read == FRAME_DATA) {
         channel_wake(connection);
         handle_lines(connection);

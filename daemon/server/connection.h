@@ -5,6 +5,9 @@
 #include "protocol/frame.h"
 #include "protocol/json.h"
 
+/* Stands among the descriptors received for one that was not a memfd, and has been closed. */
+#define FD_REFUSED (-2)
+
 typedef struct {
     GList link, hot_link, touched_link;
     Server *server;

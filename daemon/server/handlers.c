@@ -63,7 +63,7 @@ static bool handle_region(Request *request, GError **error)
 {
     int fd = frame_take_fd(&request->connection->reader);
 
-    if (fd < 0)
+    if (fd < 0 && fd != FD_REFUSED)
         return fail(error, STATUS_INVALID, "no descriptor came with the message");
 
     uint64_t id = region_add(request->connection, fd, error);
