@@ -50,6 +50,14 @@ static void test_poisoned_module_costs_its_job(Fixture *f)
     assert_ok(gpuq_run(job));
 }
 
+static void test_compilers_own_failure_is_not_remembered(Fixture *f)
+{
+    g_autoptr(gpuq_job) job = job_of_kernel(f->peer, "nothing");
+
+    assert_ends(submitted(job), GPUQ_INTERRUPTED, "");
+    assert_ok(gpuq_run(job));
+}
+
 static void test_cancel_does_not_wait_for_a_hang(Fixture *f)
 {
     g_autofree char *hung = daemon_path(f->daemon, "hung");

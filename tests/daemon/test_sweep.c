@@ -21,7 +21,7 @@ static const Action ACTIONS[] = {
     {"die", "die", true},
     {"unknown-error", "fail,error=999", false},
     {"fault", "fail,error=700", false},
-    {"out-of-memory", "fail,error=2", true},
+    {"out-of-memory", "fail,error=2", false},
     {"invalid-value", "fail,error=1", false},
 };
 
