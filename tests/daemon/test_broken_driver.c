@@ -159,5 +159,8 @@ int main(int argc, char **argv)
                 DAEMON(.gpus = 2, .flags = "--set daemon.spares=2",
                        .faults = "sick,device=1,error=719,while=$DIR/sick"),
                 test_gpu_on_which_every_kernel_crashes);
+    fixture_add("/broken-driver/compiler-fails-once",
+                DAEMON(.gpus = 1, .faults = "fail,call=nvPTXCompilerCompile,nth=1"),
+                test_compilers_own_failure_is_not_remembered);
     return fixture_run();
 }
