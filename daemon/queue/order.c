@@ -45,8 +45,18 @@ bool order_is_ready(const Job *job)
 const char *order_damage(const Job *job)
 {
     for_each_use(use, job) {
-        if (use->damage && use->access != ACCESS_REPLACE)
-            return use->damage;
+        /* Damage stops at a job that is waiting to be repeated, and those behind it may have run.
+         */
+        for (const GList *link = &use->link; link; link = link->prev) {
+            const Use *earlier = link->data;
+
+            if (earlier->access == ACCESS_REPLACE)
+                break;
+            if (earlier->damage)
+                return earlier->damage;
+            if (use->resident->displaced == 0 || job->state != JOB_RUNNING)
+                break;
+        }
     }
     return NULL;
 }
