@@ -31,6 +31,8 @@ char *bench_path(const char *relative);
 char *workloads_path(void);
 /* `flags` is split at spaces. Clients find the daemon through $GPUQ_SOCKET. */
 void daemon_start(const char *flags);
+/* With the default settings, on one GPU, unless one is running. */
+void daemon_need(void);
 void daemon_stop(void);
 cJSON *daemon_status(gpuq_client *client);
 /* Until no executor is starting or stopping. */
@@ -54,10 +56,12 @@ typedef struct {
 
 typedef Figures (*Trial)(void);
 
-/* Returns the sums of what the processes returned. */
+/* Returns the sums of what the processes returned. It starts the daemon if need be. */
 Figures trial_run(Trial trial, unsigned processes);
+/* The same with the daemon stopped, so that the baseline has the GPU to itself. */
+Figures baseline_run(Trial trial, unsigned processes);
 /* The same under a private MPS daemon; NaN if there is no MPS. */
-Figures trial_run_under_mps(Trial trial, unsigned processes);
+Figures baseline_run_under_mps(Trial trial, unsigned processes);
 /* Waits for the trial's other processes, and returns the time. */
 int64_t trial_begin(void);
 

@@ -101,13 +101,23 @@ void daemon_start(const char *flags)
     gpuq_close(client);
 }
 
+void daemon_need(void)
+{
+    if (!bench.daemon)
+        daemon_start(bench.simulate ? "--simulate 1" : "--set daemon.devices=0");
+}
+
 void daemon_stop(void)
 {
     int status = 0;
 
+    if (!bench.daemon)
+        return;
+
     kill(bench.daemon, SIGTERM);
     if (waitpid(bench.daemon, &status, 0) < 0 || status != 0)
         die("the daemon did not stop cleanly");
+    bench.daemon = 0;
 }
 
 cJSON *daemon_status(gpuq_client *client)
@@ -231,7 +241,7 @@ static GPid start_trial(Trial trial, unsigned index)
     _exit(0);
 }
 
-Figures trial_run(Trial trial, unsigned processes)
+static Figures run_processes(Trial trial, unsigned processes)
 {
     pthread_barrierattr_t attributes;
     Figures sum = {0};
@@ -258,15 +268,28 @@ Figures trial_run(Trial trial, unsigned processes)
     return sum;
 }
 
-Figures trial_run_under_mps(Trial trial, unsigned processes)
+Figures trial_run(Trial trial, unsigned processes)
+{
+    daemon_need();
+    return run_processes(trial, processes);
+}
+
+Figures baseline_run(Trial trial, unsigned processes)
+{
+    daemon_stop();
+    return run_processes(trial, processes);
+}
+
+Figures baseline_run_under_mps(Trial trial, unsigned processes)
 {
     Figures figures = {NAN, NAN, NAN};
 
+    daemon_stop();
     g_setenv("CUDA_MPS_PIPE_DIRECTORY", bench.directory, true);
     g_setenv("CUDA_MPS_LOG_DIRECTORY", bench.directory, true);
     mps_is_running = !bench.simulate && control_mps("nvidia-cuda-mps-control -d");
     if (mps_is_running)
-        figures = trial_run(trial, processes);
+        figures = run_processes(trial, processes);
     quit_mps();
     g_unsetenv("CUDA_MPS_PIPE_DIRECTORY");
     g_unsetenv("CUDA_MPS_LOG_DIRECTORY");

@@ -109,7 +109,7 @@ static Figures queued_copies(void)
 
 void case_bandwidth(void)
 {
-    double direct = trial_run(direct_copies, 1).value;
+    double direct = baseline_run(direct_copies, 1).value;
 
     report_row((Row){"256 MiB in and out, pipelined, zero-copy", "GB/s",
                      trial_run(queued_copies, 1).value, "registered copies", direct, ">=0.9"});
@@ -199,7 +199,8 @@ static Figures queued_saxpy(void)
 
 void case_malloc(void)
 {
-    Figures direct = trial_run(direct_saxpy, 1), queued = trial_run(queued_saxpy, 1);
+    Figures direct = baseline_run(direct_saxpy, 1);
+    Figures queued = trial_run(queued_saxpy, 1);
 
     report_row((Row){"64 MiB saxpy from malloc memory: median", "ms", queued.value, "direct",
                      direct.value, "<=1"});

@@ -46,7 +46,7 @@ static void run_cases(char **names)
 {
     gpuq_client *client = NULL;
 
-    daemon_start(bench.simulate ? "--simulate 1" : "--set daemon.devices=0");
+    daemon_need();
     require(gpuq_connect(NULL, &client));
 
     cJSON *status = daemon_status(client);

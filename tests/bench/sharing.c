@@ -82,7 +82,7 @@ void case_short_kernels(void)
     double queued = trial_run(queued_short, PROCESSES).value;
 
     report_row((Row){"8 processes, 50 us kernels, pipelined", "jobs/s", queued, "direct, MPS",
-                     trial_run_under_mps(direct_short, PROCESSES).value, ">=1"});
+                     baseline_run_under_mps(direct_short, PROCESSES).value, ">=1"});
 }
 
 static Figures wait_behind_flood(void)

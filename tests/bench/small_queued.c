@@ -138,7 +138,8 @@ static Figures queued_mixed(void)
 
 void case_latency(void)
 {
-    Figures direct = trial_run(direct_latency, 1), queued = trial_run(queued_latency, 1);
+    Figures direct = baseline_run(direct_latency, 1);
+    Figures queued = trial_run(queued_latency, 1);
 
     report_row((Row){"small job, one at a time: median", "us", queued.value, "direct", direct.value,
                      "<=1.3"});
@@ -150,12 +151,13 @@ void case_latency(void)
 
 void case_pipelined(void)
 {
-    double direct = trial_run(direct_pipelined, 1).value,
-           queued = trial_run(queued_pipelined, 1).value;
+    double direct = baseline_run(direct_pipelined, 1).value;
+    double batched = baseline_run(direct_batched, 1).value;
+    double queued = trial_run(queued_pipelined, 1).value;
 
     report_row((Row){"small jobs, pipelined", "jobs/s", queued, "direct", direct, ">=4"});
-    report_row((Row){"  beside batching by hand", "jobs/s", queued, "direct, graphs",
-                     trial_run(direct_batched, 1).value, NULL});
+    report_row(
+        (Row){"  beside batching by hand", "jobs/s", queued, "direct, graphs", batched, NULL});
     report_row((Row){"  from malloc memory", "jobs/s",
                      trial_run(queued_pipelined_from_malloc, 1).value, "direct, pinned", direct,
                      NULL});
@@ -163,7 +165,7 @@ void case_pipelined(void)
 
 void case_mixed(void)
 {
-    double direct = trial_run(direct_mixed, 1).value;
+    double direct = baseline_run(direct_mixed, 1).value;
 
     report_row((Row){"16 kernels, 256 B to 64 KiB, pipelined", "jobs/s",
                      trial_run(queued_mixed, 1).value, "direct", direct, ">=2"});
@@ -174,7 +176,7 @@ void case_processes(void)
     double queued = trial_run(queued_one_at_a_time, PROCESSES).value;
 
     report_row((Row){"8 processes, one small job at a time each", "jobs/s", queued, "direct, MPS",
-                     trial_run_under_mps(direct_one_at_a_time, PROCESSES).value, ">=1"});
+                     baseline_run_under_mps(direct_one_at_a_time, PROCESSES).value, ">=1"});
     report_row((Row){"  without MPS", "jobs/s", queued, "direct",
-                     trial_run(direct_one_at_a_time, PROCESSES).value, NULL});
+                     baseline_run(direct_one_at_a_time, PROCESSES).value, NULL});
 }

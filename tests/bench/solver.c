@@ -148,7 +148,7 @@ static Figures queued_solver(void)
 
 void case_solver(void)
 {
-    double direct = trial_run(direct_solver, 1).value;
+    double direct = baseline_run(direct_solver, 1).value;
 
     report_row((Row){"conjugate gradient, 2^20 rows, 800 steps", "ms",
                      trial_run(queued_solver, 1).value, "direct", direct, "<=1.2"});

@@ -102,7 +102,7 @@ static Figures queued_modules(void)
 
 void case_modules(void)
 {
-    double direct = trial_run(direct_modules, 1).value;
+    double direct = baseline_run(direct_modules, 1).value;
 
     report_row((Row){"500 new PTX modules, one job each", "jobs/s",
                      trial_run(queued_modules, 1).value, "direct", direct, ">=5"});
@@ -157,6 +157,8 @@ static Figures queued_cli(void)
 void case_cli(void)
 {
     g_autofree char *self = bench_path("bin/gpuq-bench");
+    daemon_stop();
+
     double direct = runs_per_second(
         (char *[]){self, "--one-job", bench.simulate ? "--simulate" : NULL, NULL}, 3);
 
@@ -173,6 +175,7 @@ void case_python(void)
     g_autofree char *output = NULL;
     int status = 1;
 
+    daemon_stop();
     if (!bench.simulate)
         g_spawn_sync(NULL, (char *[]){"python3", script, seconds, NULL}, NULL, G_SPAWN_SEARCH_PATH,
                      NULL, NULL, &output, NULL, &status, NULL);
