@@ -16,7 +16,7 @@ target_link_libraries(gpuqd_logic PUBLIC PkgConfig::GLIB PkgConfig::CJSON PkgCon
                       PkgConfig::LZ4 Threads::Threads m)
 
 add_executable(gpuqd
-    child.c errands.c hardware.c log.c main.c
+    child.c errands.c hardware.c log.c main.c service.c
     executor/attachments.c executor/batch.c executor/chain.c executor/context.c executor/devices.c
     executor/driver.c executor/executor.c executor/guards.c executor/kernels.c executor/lanes.c
     executor/process.c executor/task.c
@@ -24,6 +24,7 @@ add_executable(gpuqd
     server/channel.c server/connection.c server/handlers.c server/holdings.c server/intake.c
     server/json_job.c server/listener.c server/report.c server/request.c server/residents.c
     server/server.c server/tickets.c server/warden.c
+    server/supervision.c server/telemetry.c server/trace.c
     server/alarms.c server/detached/asks.c server/detached/lanes.c server/detached/shelf.c
     server/detached/submit.c
     store/database.c store/parts.c store/store.c
@@ -32,6 +33,15 @@ target_link_libraries(gpuqd PRIVATE gpuqd_logic gpuq_cuda_headers PkgConfig::UV 
                       ${CMAKE_DL_LIBS})
 target_compile_definitions(gpuqd PRIVATE GPUQ_SIMULATOR_DIRECTORY="../lib")
 add_dependencies(gpuqd gpuq_sim)
+
+include(CMakeDependentOption)
+cmake_dependent_option(GPUQ_SYSTEMD "Support socket activation and notices, with libsystemd" ON
+                       "NOT SKBUILD" OFF)
+if(GPUQ_SYSTEMD)
+    pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
+    target_link_libraries(gpuqd PRIVATE PkgConfig::SYSTEMD)
+    set_source_files_properties(service.c PROPERTIES COMPILE_DEFINITIONS GPUQ_SYSTEMD)
+endif()
 
 foreach(format fatbin ptx)
     gpuq_add_module(${CMAKE_CURRENT_BINARY_DIR}/slab.${format} executor/slab.cu)

@@ -26,9 +26,11 @@ typedef struct {
     size_t offset;
     uint64_t least, most;
     const char *choices;
+    bool live; /* a reload changes it */
 } Setting;
 
 #define AT(member) .offset = offsetof(Config, member)
+#define LIVE .live = true
 #define POSITIVE .least = 1, .most = UNLIMITED
 
 static const Setting SETTINGS[] = {
@@ -42,36 +44,38 @@ static const Setting SETTINGS[] = {
     {"daemon.isolation", KIND_CHOICE, AT(isolation), .choices = "process, thread"},
     {"daemon.spares", KIND_COUNT, AT(policy.spares), .most = 16},
     {"daemon.spin", KIND_CHOICE, AT(spin), .choices = "auto, on, off"},
-    {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = UNLIMITED},
+    {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = UNLIMITED, LIVE},
     {"daemon.idle_exit", KIND_DURATION, AT(idle_exit_ns), .most = UNLIMITED},
     {"daemon.retention", KIND_DURATION, AT(retention_ns), .least = NS_PER_S, .most = UNLIMITED},
-    {"daemon.log_level", KIND_CHOICE, AT(log_level), .choices = "warning, info, debug"},
+    {"daemon.driver_wait", KIND_DURATION, AT(driver_wait_ns), .most = UNLIMITED},
+    {"daemon.log_rate", KIND_COUNT, AT(log_rate), POSITIVE, LIVE},
+    {"daemon.log_level", KIND_CHOICE, AT(log_level), .choices = "warning, info, debug", LIVE},
 
-    {"limits.executors", KIND_COUNT, AT(policy.executors), .least = 1, .most = 256},
-    {"limits.executor_idle", KIND_DURATION, AT(policy.executor_idle_ns), POSITIVE},
+    {"limits.executors", KIND_COUNT, AT(policy.executors), .least = 1, .most = 256, LIVE},
+    {"limits.executor_idle", KIND_DURATION, AT(policy.executor_idle_ns), POSITIVE, LIVE},
     {"limits.compile_time", KIND_DURATION, AT(policy.load_ns), .least = NS_PER_MS,
      .most = 86400 * NS_PER_S},
     {"limits.compilers", KIND_COUNT, AT(compilers), .least = 1, .most = 1024},
     {"limits.cached_modules", KIND_COUNT, AT(cached_modules), .most = UNLIMITED},
     {"limits.module_cache", KIND_SIZE, AT(cached_module_bytes), .most = UNLIMITED},
-    {"limits.connections", KIND_COUNT, AT(limits[RESOURCE_CONNECTIONS]), POSITIVE},
-    {"limits.descriptors", KIND_COUNT, AT(limits[RESOURCE_DESCRIPTORS]), POSITIVE},
-    {"limits.handles", KIND_COUNT, AT(limits[RESOURCE_HANDLES]), POSITIVE},
-    {"limits.jobs", KIND_COUNT, AT(limits[RESOURCE_JOBS]), POSITIVE},
-    {"limits.queued_bytes", KIND_SIZE, AT(limits[RESOURCE_QUEUED_BYTES]), POSITIVE},
-    {"limits.pinned_memory", KIND_SIZE, AT(limits[RESOURCE_PINNED_BYTES]), POSITIVE},
-    {"limits.stored_bytes", KIND_SIZE, AT(limits[RESOURCE_STORED_BYTES]), POSITIVE},
-    {"limits.detached_runs", KIND_COUNT, AT(detached_runs), .least = 1, .most = 100},
+    {"limits.connections", KIND_COUNT, AT(limits[RESOURCE_CONNECTIONS]), POSITIVE, LIVE},
+    {"limits.descriptors", KIND_COUNT, AT(limits[RESOURCE_DESCRIPTORS]), POSITIVE, LIVE},
+    {"limits.handles", KIND_COUNT, AT(limits[RESOURCE_HANDLES]), POSITIVE, LIVE},
+    {"limits.jobs", KIND_COUNT, AT(limits[RESOURCE_JOBS]), POSITIVE, LIVE},
+    {"limits.queued_bytes", KIND_SIZE, AT(limits[RESOURCE_QUEUED_BYTES]), POSITIVE, LIVE},
+    {"limits.pinned_memory", KIND_SIZE, AT(limits[RESOURCE_PINNED_BYTES]), POSITIVE, LIVE},
+    {"limits.stored_bytes", KIND_SIZE, AT(limits[RESOURCE_STORED_BYTES]), POSITIVE, LIVE},
+    {"limits.detached_runs", KIND_COUNT, AT(detached_runs), .least = 1, .most = 100, LIVE},
 
-    {"quotas.executors", KIND_COUNT, AT(policy.user_executors), .least = 1, .most = 256},
-    {"quotas.connections", KIND_COUNT, AT(quotas[RESOURCE_CONNECTIONS]), POSITIVE},
-    {"quotas.descriptors", KIND_COUNT, AT(quotas[RESOURCE_DESCRIPTORS]), POSITIVE},
-    {"quotas.handles", KIND_COUNT, AT(quotas[RESOURCE_HANDLES]), POSITIVE},
-    {"quotas.jobs", KIND_COUNT, AT(quotas[RESOURCE_JOBS]), POSITIVE},
-    {"quotas.queued_bytes", KIND_SIZE, AT(quotas[RESOURCE_QUEUED_BYTES]), POSITIVE},
-    {"quotas.pinned_memory", KIND_SIZE, AT(quotas[RESOURCE_PINNED_BYTES]), POSITIVE},
+    {"quotas.executors", KIND_COUNT, AT(policy.user_executors), .least = 1, .most = 256, LIVE},
+    {"quotas.connections", KIND_COUNT, AT(quotas[RESOURCE_CONNECTIONS]), POSITIVE, LIVE},
+    {"quotas.descriptors", KIND_COUNT, AT(quotas[RESOURCE_DESCRIPTORS]), POSITIVE, LIVE},
+    {"quotas.handles", KIND_COUNT, AT(quotas[RESOURCE_HANDLES]), POSITIVE, LIVE},
+    {"quotas.jobs", KIND_COUNT, AT(quotas[RESOURCE_JOBS]), POSITIVE, LIVE},
+    {"quotas.queued_bytes", KIND_SIZE, AT(quotas[RESOURCE_QUEUED_BYTES]), POSITIVE, LIVE},
+    {"quotas.pinned_memory", KIND_SIZE, AT(quotas[RESOURCE_PINNED_BYTES]), POSITIVE, LIVE},
     {"quotas.device_memory", KIND_SIZE, AT(quotas[RESOURCE_RESIDENT_BYTES]), POSITIVE},
-    {"quotas.stored_bytes", KIND_SIZE, AT(quotas[RESOURCE_STORED_BYTES]), POSITIVE},
+    {"quotas.stored_bytes", KIND_SIZE, AT(quotas[RESOURCE_STORED_BYTES]), POSITIVE, LIVE},
 };
 
 typedef struct {
@@ -107,6 +111,7 @@ void config_init(Config *config)
         .retention_ns = 7 * 86400 * NS_PER_S,
         .detached_runs = 3,
         .log_level = LEVEL_INFO,
+        .log_rate = 6000,
         .policy = {.spares = 2,
                    .executors = 8,
                    .user_executors = 6,
@@ -140,6 +145,25 @@ void config_clear(Config *config)
          setting++) {
         if (setting->kind == KIND_TEXT || setting->kind == KIND_SIZES)
             g_clear_pointer(&G_STRUCT_MEMBER(char *, config, setting->offset), g_free);
+    }
+}
+
+void config_update(Config *config, const Config *fresh, GString *changed, GString *kept)
+{
+    for (const Setting *setting = SETTINGS; setting < SETTINGS + G_N_ELEMENTS(SETTINGS);
+         setting++) {
+        void *now = G_STRUCT_MEMBER_P(config, setting->offset);
+        const void *next = G_STRUCT_MEMBER_P(fresh, setting->offset);
+        size_t size_bytes = setting->kind == KIND_CHOICE ? sizeof(int) : sizeof(uint64_t);
+        GString *names = setting->live ? changed : kept;
+
+        if (setting->kind == KIND_TEXT || setting->kind == KIND_SIZES
+                ? g_strcmp0(*(char **)now, *(char *const *)next) == 0
+                : memcmp(now, next, size_bytes) == 0)
+            continue;
+        g_string_append_printf(names, "%s%s", names->len ? ", " : "", setting->name);
+        if (setting->live)
+            memcpy(now, next, size_bytes);
     }
 }
 

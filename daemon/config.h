@@ -1,4 +1,5 @@
-/* The daemon's settings: defaults, then one file, then flags. They do not change once it runs. */
+/* The daemon's settings: defaults, then one file, then flags. The loop thread owns them, and
+ * changes some when it is told to reload. */
 #pragma once
 
 #include "daemon/queue/account.h"
@@ -27,7 +28,8 @@ typedef struct {
     uint64_t simulate;     /* how many GPUs; 0 for the real ones */
     char *simulate_memory; /* one size for all, or one for each, with commas */
     int isolation, spin, log_level;
-    int64_t grace_ns, idle_exit_ns, retention_ns;
+    int64_t grace_ns, idle_exit_ns, retention_ns, driver_wait_ns;
+    uint64_t log_rate; /* messages of one level in a minute */
 
     Policy policy;
     uint64_t compilers, cached_modules, cached_module_bytes, detached_runs;
@@ -43,6 +45,10 @@ bool config_set(Config *config, const char *name, const char *value, GError **er
 bool config_parse(Config *config, const char *origin, const char *text, size_t size_bytes,
                   GError **error);
 bool config_read(Config *config, const char *path, GError **error);
+
+/* Takes from `fresh` the settings that can change while the daemon runs. Names those that did in
+ * `changed`, and the others that differ in `kept`. */
+void config_update(Config *config, const Config *fresh, GString *changed, GString *kept);
 
 /* As in "64K", "1.5GiB" or "4096". Every unit is a power of 1024. */
 bool config_parse_size(const char *text, uint64_t *size_bytes, GError **error);

@@ -2,6 +2,7 @@
 
 #include "daemon/error.h"
 #include "daemon/executor/driver.h"
+#include "daemon/service.h"
 
 #include <inttypes.h>
 #include <sched.h>
@@ -9,6 +10,10 @@
 #include <unistd.h>
 
 #define SIMULATOR_FILE "libgpuq-sim.so"
+#define FIRST_RETRY_NS (100 * NS_PER_MS)
+#define LONGEST_RETRY_NS (2 * NS_PER_S)
+/* What a service manager is asked to allow for the next look, and the start that may follow. */
+#define PROBE_ALLOWANCE_US (180 * G_USEC_PER_SEC)
 
 static char *find_simulator(GError **error)
 {
@@ -108,6 +113,32 @@ static void plan_spinning(Hardware *hardware, const Config *config)
     hardware->spare_cores = hardware->runners.spin ? MAX(spare, 2) : 0;
 }
 
+/* A process whose cuInit has failed cannot try again, so each look is a child's. */
+static bool await_devices(Hardware *hardware, int64_t limit_ns, GError **error)
+{
+    int64_t until_ns = clock_now_ns() + limit_ns;
+
+    for (int64_t pause_ns = FIRST_RETRY_NS;; pause_ns = MIN(2 * pause_ns, LONGEST_RETRY_NS)) {
+        if (devices_find(hardware->library, &hardware->devices, error))
+            return true;
+        if (clock_now_ns() >= until_ns)
+            return false;
+        if (pause_ns == FIRST_RETRY_NS)
+            g_message("waiting for the driver (daemon.driver_wait): %s", (*error)->message);
+        service_notify("STATUS=Waiting for the driver\nEXTEND_TIMEOUT_USEC=%d", PROBE_ALLOWANCE_US);
+        g_clear_error(error);
+        g_usleep(CLAMP(until_ns - clock_now_ns(), 0, pause_ns) / NS_PER_US);
+    }
+}
+
+static bool find_devices(Hardware *hardware, const Config *config, GError **error)
+{
+    if (config->isolation == ISOLATION_PROCESS)
+        return await_devices(hardware, config->driver_wait_ns, error);
+    return (!config->driver_wait_ns || await_devices(hardware, config->driver_wait_ns, error)) &&
+           devices_find_here(hardware->library, &hardware->devices, error);
+}
+
 bool hardware_find(Hardware *hardware, const Config *config, GError **error)
 {
     bool in_thread = config->isolation == ISOLATION_THREAD;
@@ -121,8 +152,7 @@ bool hardware_find(Hardware *hardware, const Config *config, GError **error)
     /* A hardware queue for each stream, so that one job does not wait behind another's kernel. */
     g_setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", false);
 
-    if (!(in_thread ? devices_find_here : devices_find)(hardware->library, &hardware->devices,
-                                                        &failure))
+    if (!find_devices(hardware, config, &failure))
         return fail(error, failure->code,
                     config->simulate
                         ? "the simulator did not start: %s"

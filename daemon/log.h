@@ -1,6 +1,21 @@
-/* The daemon's log: GLib's calls, written to stderr one line each. */
+/* The daemon's log: GLib's calls, as entries in the journal if stderr leads there, and otherwise as
+ * one line each on stderr. Any thread may log. */
 #pragma once
 
-#include <glib.h>
+#include "daemon/config.h"
 
-void log_init(GLogLevelFlags least_severe);
+/* Call it before the first message, and again when the settings change. */
+void log_configure(const Config *config);
+/* Says how many messages the rate limit has dropped, if that has not been said. */
+void log_flush(void);
+
+typedef struct {
+    uint64_t id;
+    uid_t uid;
+    const char *status, *kernel, *message;
+    int gpu;
+    const char *gpu_uuid;
+} LoggedJob;
+
+/* One message, whose parts the journal also gets as fields. */
+void log_job(const LoggedJob *job);

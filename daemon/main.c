@@ -3,6 +3,7 @@
 #include "daemon/hardware.h"
 #include "daemon/log.h"
 #include "daemon/server/server.h"
+#include "daemon/service.h"
 
 #include <fcntl.h>
 #include <getopt.h>
@@ -43,10 +44,14 @@ typedef struct {
     const char *config_path;
     GPtrArray *settings; /* "section.key=value" */
     bool background, answered;
+    int passed_fd; /* a service manager's listening socket, or -1 */
+    char *passed_path;
+    char *directory; /* in which the daemon was started */
 } Flags;
 
 typedef struct {
-    const Config *config;
+    Config *config;
+    const Flags *flags;
     const Hardware *hardware;
     int ready_fd; /* to the process that is waiting to return, or -1 */
 } Startup;
@@ -103,11 +108,11 @@ static bool read_flags(Flags *flags, int argc, char **argv, GError **error)
            fail(error, STATUS_INVALID, "unexpected argument %s; see gpuqd --help", argv[optind]);
 }
 
-static void make_absolute(char **path, const char *fallback)
+static void make_absolute(char **path, const char *fallback, const char *directory)
 {
     g_autofree char *given = *path;
 
-    *path = g_canonicalize_filename(given ?: fallback, NULL);
+    *path = g_canonicalize_filename(given ?: fallback, directory);
 }
 
 static bool configure(Config *config, const Flags *flags, GError **error)
@@ -119,8 +124,14 @@ static bool configure(Config *config, const Flags *flags, GError **error)
 
     /* One that was started on demand goes away again, unless the file says otherwise. */
     config->idle_exit_ns = flags->background ? 600 * NS_PER_S : 0;
-    if (path && !config_read(config, path, error))
-        return false;
+    if (path) {
+        /* A reload may come after the daemon has left its directory. */
+        g_autofree char *here = g_get_current_dir();
+        g_autofree char *absolute = g_canonicalize_filename(path, flags->directory);
+
+        if (!config_read(config, g_str_equal(here, flags->directory) ? path : absolute, error))
+            return false;
+    }
     for (guint i = 0; i < flags->settings->len; i++) {
         g_auto(GStrv) parts = g_strsplit(flags->settings->pdata[i], "=", 2);
 
@@ -132,9 +143,11 @@ static bool configure(Config *config, const Flags *flags, GError **error)
     if (config->simulate_memory && !config->simulate)
         return fail(error, STATUS_INVALID, "--simulate-memory needs --simulate");
 
+    if (flags->passed_path && !config_set(config, "daemon.socket", flags->passed_path, error))
+        return false;
     socket_user_path(user_socket, sizeof user_socket);
     config->socket = config->socket ?: g_strdup(socket_from_environment() ?: user_socket);
-    make_absolute(&config->state_dir, state_dir);
+    make_absolute(&config->state_dir, state_dir, flags->directory);
     config->policy.user_device_bytes = config->quotas[RESOURCE_RESIDENT_BYTES];
     config->policy.can_kill = config->isolation == ISOLATION_PROCESS;
     /* No context of a process outlives a fault, so there a spare is of no use. */
@@ -192,58 +205,82 @@ static void on_ready(void *data)
     g_message("listening on %s", startup->config->socket);
 }
 
-static bool run(const Config *config, bool background, GError **error)
+static bool on_reload(void *data)
+{
+    const Startup *startup = data;
+    g_autoptr(GString) changed = g_string_new("");
+    g_autoptr(GString) kept = g_string_new("");
+    g_autoptr(GError) error = NULL;
+    Config fresh;
+
+    config_init(&fresh);
+    if (configure(&fresh, startup->flags, &error)) {
+        config_update(startup->config, &fresh, changed, kept);
+        log_configure(startup->config);
+        if (kept->len > 0)
+            g_warning("these settings change only on a restart: %s", kept->str);
+        g_message("reloaded; changed: %s", changed->len > 0 ? changed->str : "nothing");
+    } else {
+        g_warning("not reloaded, and nothing has changed: %s", error->message);
+    }
+    config_clear(&fresh);
+    return changed->len > 0;
+}
+
+static bool run(Config *config, const Flags *flags, GError **error)
 {
     Hardware hardware;
-    Startup startup = {config, &hardware, background ? go_to_background() : -1};
-    Listener listener;
+    Startup startup = {config, flags, &hardware, flags->background ? go_to_background() : -1};
+    Listener listener = {.fd = flags->passed_fd, .lock_fd = -1};
     struct rlimit files;
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGHUP, SIG_IGN); /* until the loop can reload */
     /* An ignored SIGCHLD is inherited, and would have children reaped behind the daemon's back. */
     signal(SIGCHLD, SIG_DFL);
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
 
-    if (!listener_open(&listener, config->socket, config->socket_group, error))
+    if (listener.fd < 0 && !listener_open(&listener, config->socket, config->socket_group, error))
         return false;
 
-    bool served = hardware_find(&hardware, config, error) &&
-                  server_run(&(ServerSpec){config, &hardware.devices, hardware.runners,
-                                           hardware.spare_cores, &listener, on_ready, &startup},
-                             error);
+    bool served =
+        hardware_find(&hardware, config, error) &&
+        server_run(&(ServerSpec){config, &hardware.devices, hardware.runners, hardware.spare_cores,
+                                 &listener, on_ready, on_reload, &startup},
+                   error);
     hardware_clear(&hardware);
     listener_close(&listener);
+    log_flush();
     return served;
 }
 
 int main(int argc, char **argv)
 {
-    static const GLogLevelFlags LEVELS[] = {[LEVEL_WARNING] = G_LOG_LEVEL_WARNING,
-                                            [LEVEL_INFO] = G_LOG_LEVEL_MESSAGE,
-                                            [LEVEL_DEBUG] = G_LOG_LEVEL_DEBUG};
-
     if (argc > 1 && g_str_equal(argv[1], CHILD_FLAG))
         return play_role(argc, argv);
 
     g_autoptr(GPtrArray) settings = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GError) error = NULL;
-    Flags flags = {.settings = settings};
+    g_autofree char *directory = g_get_current_dir();
+    Flags flags = {.settings = settings, .passed_fd = -1, .directory = directory};
     int status = 0;
     Config config;
 
     config_init(&config);
     if (!read_flags(&flags, argc, argv, &error) ||
+        !service_take_socket(&flags.passed_fd, &flags.passed_path, &error) ||
         (!flags.answered && !configure(&config, &flags, &error))) {
         status = EXIT_USAGE;
     } else if (!flags.answered) {
-        log_init(LEVELS[config.log_level]);
-        status = run(&config, flags.background, &error) ? 0 : 1;
+        log_configure(&config);
+        status = run(&config, &flags, &error) ? 0 : 1;
     }
     if (error)
         fprintf(stderr, "gpuqd: %s\n", error->message);
     config_clear(&config);
+    g_free(flags.passed_path);
     return status;
 }

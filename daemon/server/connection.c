@@ -4,7 +4,7 @@
 #include "daemon/list.h"
 #include "daemon/server/holdings.h"
 #include "daemon/server/request.h"
-#include "daemon/server/ticket.h"
+#include "daemon/server/telemetry.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -300,6 +300,7 @@ static void connection_free(Connection *connection)
 
     channel_close(connection);
     holdings_clear(connection);
+    trace_abandon(connection);
     if (connection->is_private) {
         fleet_close_domain(crew_lock(server->crew), connection->tenant.domain, clock_now_ns());
         crew_unlock(server->crew);

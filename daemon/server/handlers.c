@@ -5,7 +5,7 @@
 #include "daemon/list.h"
 #include "daemon/server/detached/detached.h"
 #include "daemon/server/holdings.h"
-#include "daemon/server/ticket.h"
+#include "daemon/server/telemetry.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -239,6 +239,8 @@ const Operation OPERATIONS[] = {
     {"cancel", handle_cancel, " job tag all "},
     {"status", report_status, ""},
     {"list", report_jobs, ""},
+    {"metrics", telemetry_report, ""},
+    {"trace", trace_collect, ""},
     {"drain", handle_drain, " wait "},
     {"resume", handle_resume, ""},
     {NULL, NULL, NULL},

@@ -12,5 +12,6 @@ typedef struct {
 /* Refuses a live socket and replaces a stale one. Only the owner and `group`, which may be NULL,
  * can connect. Clients that come before the daemon is ready wait in the backlog. */
 bool listener_open(Listener *listener, const char *path, const char *group, GError **error);
-/* Removes the socket. It may be called again. */
+/* Removes the socket, unless it is a service manager's, which has no `path`. It may be called
+ * again. */
 void listener_close(Listener *listener);

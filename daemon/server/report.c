@@ -4,7 +4,7 @@
 
 #include "daemon/list.h"
 #include "daemon/server/detached/detached.h"
-#include "daemon/server/ticket.h"
+#include "daemon/server/telemetry.h"
 
 #include <unistd.h>
 
@@ -135,9 +135,9 @@ static void add_fleet(cJSON *reply, const Connection *asker)
     }
 }
 
-bool report_status(Request *request, GError **error G_GNUC_UNUSED)
+cJSON *report_status_new(const Connection *asker)
 {
-    const Server *server = request->connection->server;
+    const Server *server = asker->server;
     const ModuleCacheStats *stats = module_cache_stats(server->modules);
     cJSON *reply = reply_new(STATUS_OK, NULL);
 
@@ -150,7 +150,8 @@ bool report_status(Request *request, GError **error G_GNUC_UNUSED)
     cJSON_AddBoolToObject(reply, "spinning", server->spin);
     cJSON_AddBoolToObject(reply, "draining", server->draining || server->phase >= SERVER_FINISHING);
     json_add_uint(reply, "connections", server->connections.length);
-    add_fleet(reply, request->connection);
+    add_fleet(reply, asker);
+    telemetry_add_failures(asker, cJSON_AddArrayToObject(reply, "failures"));
     detached_report(server, reply);
 
     cJSON *modules = cJSON_AddObjectToObject(reply, "modules");
@@ -158,7 +159,12 @@ bool report_status(Request *request, GError **error G_GNUC_UNUSED)
     json_add_uint(modules, "cached_bytes", stats->bytes);
     json_add_uint(modules, "hits", stats->hits);
     json_add_uint(modules, "misses", stats->misses);
-    request_reply(request, reply);
+    return reply;
+}
+
+bool report_status(Request *request, GError **error G_GNUC_UNUSED)
+{
+    request_reply(request, report_status_new(request->connection));
     return true;
 }
 

@@ -45,6 +45,7 @@ void requests_abandon(Connection *connection);
 /* ---- report.c and json_job.c ---------------------------------------------------------------- */
 
 cJSON *report_device(const Device *device, unsigned index);
+cJSON *report_status_new(const Connection *asker);
 bool report_status(Request *request, GError **error);
 bool report_jobs(Request *request, GError **error);
 bool json_job_run(Request *request, GError **error);

@@ -3,7 +3,8 @@
 #include "daemon/error.h"
 #include "daemon/list.h"
 #include "daemon/server/detached/detached.h"
-#include "daemon/server/ticket.h"
+#include "daemon/server/supervision.h"
+#include "daemon/server/telemetry.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -109,6 +110,7 @@ static void begin_stop(Server *server, const char *reason)
     Connection *connection;
 
     g_message("stopping: %s", reason);
+    supervision_stopping(server);
     /* Whatever a client has been told was accepted is in its ring by now. */
     list_for_each(connection, &server->connections)
         channel_catch_up(connection);
@@ -271,6 +273,7 @@ static void start_handles(Server *server)
     uv_signal_start(&server->terminate, on_signal, SIGTERM);
     uv_signal_init(loop, &server->interrupt);
     uv_signal_start(&server->interrupt, on_signal, SIGINT);
+    supervision_init(server);
     uv_poll_init(loop, &server->listening, server->listener->fd);
     uv_poll_start(&server->listening, UV_READABLE, on_listening);
 }
@@ -298,8 +301,10 @@ static void serve(Server *server, const ServerSpec *spec)
                                                           .data = server});
     detached_start(server);
     spec->ready(spec->data);
+    supervision_ready(server);
     uv_run(&server->loop, UV_RUN_DEFAULT);
 
+    supervision_stop(server);
     uv_prepare_stop(&server->before_poll);
     detached_free(server);
     compilers_free(server->compilers);
@@ -312,7 +317,8 @@ bool server_run(const ServerSpec *spec, GError **error)
 {
     g_autofree Server *server = g_new(Server, 1);
 
-    *server = (Server){.config = spec->config,
+    *server = (Server){.spec = spec,
+                       .config = spec->config,
                        .devices = spec->devices,
                        .listener = spec->listener,
                        .started_ns = clock_now_ns(),
@@ -327,6 +333,7 @@ bool server_run(const ServerSpec *spec, GError **error)
     }
     server->loop.data = server;
     server->accounts = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)account_free);
+    server->telemetry = telemetry_new();
     server->expiries = g_sequence_new(NULL);
     server->errands = errands_new(wake_loop, server);
     start_handles(server);
@@ -347,6 +354,7 @@ bool server_run(const ServerSpec *spec, GError **error)
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    telemetry_free(server->telemetry);
     g_sequence_free(server->expiries);
     g_hash_table_unref(server->accounts);
     return !error || !*error;

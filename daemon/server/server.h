@@ -19,12 +19,16 @@ typedef struct {
     Listener *listener;
     /* Called once clients can be served. */
     void (*ready)(void *data);
+    /* Called on SIGHUP. Returns whether `config` has changed. */
+    bool (*reload)(void *data);
     void *data;
 } ServerSpec;
 
 typedef struct Shelf Shelf;
+typedef struct Telemetry Telemetry;
 
 typedef struct {
+    const ServerSpec *spec;
     const Config *config;
     const DeviceList *devices;
     Listener *listener;
@@ -35,8 +39,8 @@ typedef struct {
     uv_async_t wakeup;
     uv_idle_t spinner;
     uv_prepare_t before_poll;
-    uv_signal_t terminate, interrupt;
-    uv_timer_t expiry_timer, stop_timer, accept_timer;
+    uv_signal_t terminate, interrupt, hangup;
+    uv_timer_t expiry_timer, stop_timer, accept_timer, heartbeat;
     Alarms alarms;
 
     Warden warden;
@@ -60,6 +64,8 @@ typedef struct {
     GSequence *expiries; /* tickets with a limit on their time in the queue */
     size_t unfinished;   /* tickets that have not ended */
     uint64_t ended[STATUS_COUNT];
+    Telemetry *telemetry;
+    GQueue tracers;
 
     bool draining;
     GQueue drain_waiters; /* requests */

@@ -2,7 +2,8 @@
 #include "daemon/server/ticket.h"
 
 #include "daemon/list.h"
-#include "daemon/server/request.h"
+#include "daemon/log.h"
+#include "daemon/server/telemetry.h"
 
 #include <inttypes.h>
 
@@ -206,13 +207,19 @@ void ticket_finish(Ticket *ticket, int64_t now_ns)
     Job *job = &ticket->job;
 
     if (job->status == STATUS_FAULT || job->status == STATUS_TIMEOUT)
-        g_message("job %" PRIu64 " of uid %u ended as %s in kernel %.128s on GPU %d: %s", job->id,
-                  job->tenant->account->uid, status_name(job->status), ticket_kernel(ticket),
-                  job->device, job->message);
+        log_job(&(LoggedJob){
+            .id = job->id,
+            .uid = job->tenant->account->uid,
+            .status = status_name(job->status),
+            .kernel = ticket_kernel(ticket),
+            .message = job->message,
+            .gpu = job->device,
+            .gpu_uuid = job->device >= 0 ? server->devices->devices[job->device].uuid : ""});
     if (job->status == STATUS_OK && (job->record->flags & RECORD_INSPECT))
         complete_inspection(job);
     server->ended[job->status]++;
     ticket->ended_ns = now_ns;
+    telemetry_record(server->telemetry, ticket);
     ticket->done(ticket);
 }
 

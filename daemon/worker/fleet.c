@@ -140,6 +140,17 @@ void fleet_close_domain(Fleet *fleet, uint64_t domain, int64_t now_ns)
     }
 }
 
+void fleet_set_policy(Fleet *fleet, const Policy *policy)
+{
+    fleet->policy.executors = policy->executors;
+    fleet->policy.user_executors = policy->user_executors;
+    fleet->policy.executor_idle_ns = policy->executor_idle_ns;
+    for (unsigned i = 0; i < fleet->gpu_count; i++) {
+        gpu_check_by(&fleet->gpus[i], 0);
+        fleet->pokes |= gpu_bit(i);
+    }
+}
+
 void fleet_hurry(Fleet *fleet)
 {
     fleet->hurrying = true;

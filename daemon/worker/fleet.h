@@ -138,6 +138,8 @@ void fleet_forget(Fleet *fleet, const Asset *asset);
 void fleet_forget_chunk(Fleet *fleet, const Asset *chunk, unsigned gpu, Account *account);
 /* The domain has no connection and no job left. */
 void fleet_close_domain(Fleet *fleet, uint64_t domain, int64_t now_ns);
+/* Only the limits on executors may differ from before. */
+void fleet_set_policy(Fleet *fleet, const Policy *policy);
 /* The daemon is out of time: a job that has been called off is now worth ending the process for. */
 void fleet_hurry(Fleet *fleet);
 /* With no job left: retires every executor, and starts no more. */
