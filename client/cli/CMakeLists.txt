@@ -2,8 +2,13 @@ add_library(gpuq_npy STATIC error.c npy.c)
 target_link_libraries(gpuq_npy PUBLIC PkgConfig::GLIB)
 
 # What needs no daemon.
-add_library(gpuq_cli_base STATIC flags.c input.c json.c number.c output.c table.c text.c)
+add_library(gpuq_cli_base STATIC flags.c input.c json.c number.c output.c progress.c
+            table.c text.c)
 target_link_libraries(gpuq_cli_base PUBLIC gpuq_npy PkgConfig::CJSON m)
+
+# Only its header: the library is loaded when `gpuq top` needs it.
+pkg_check_modules(CURSES REQUIRED ncursesw)
+set_source_files_properties(screen.c PROPERTIES INCLUDE_DIRECTORIES "${CURSES_INCLUDE_DIRS}")
 
 file(GLOB verbs CONFIGURE_DEPENDS verbs/*.c)
 add_executable(gpuq
@@ -19,6 +24,7 @@ add_executable(gpuq
     note.c
     patience.c
     replay.c
+    screen.c
     spec.c
     tensor_map.c
     ${verbs})

@@ -1,6 +1,7 @@
 #include "input.h"
 
 #include "error.h"
+#include "progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -73,14 +74,18 @@ static bool read_range(const Input *input, size_t offset, void *data, size_t siz
         memcpy(data, (const char *)g_bytes_get_data(input->contents, NULL) + offset, size_bytes);
         return true;
     }
+
+    g_auto(Progress) progress = progress_start();
     for (size_t done = 0; done < size_bytes;) {
-        ssize_t count = pread(input->fd, (char *)data + done, size_bytes - done, offset + done);
+        ssize_t count = pread(input->fd, (char *)data + done,
+                              MIN(size_bytes - done, PROGRESS_PIECE_BYTES), offset + done);
 
         if (count == 0)
             return fail_usage(error, "%s: it became shorter while it was being read", input->path);
         if (count < 0 && errno != EINTR)
             return fail_errno(error, "read", input->path);
         done += MAX(count, 0);
+        progress_transfer(&progress, "read", input->path, done, size_bytes);
     }
     return true;
 }

@@ -1,6 +1,7 @@
 #include "job.h"
 
 #include "patience.h"
+#include "progress.h"
 #include "text.h"
 
 /* How long a signal may go unnoticed. The job's end is noticed at once. */
@@ -46,6 +47,7 @@ gpuq_job *job_new(Command *command, const JobOptions *options)
 
 static bool attempt(gpuq_job *job, GError **error)
 {
+    g_auto(Progress) progress = progress_start();
     bool cancelled = false;
 
     if (!check_status(gpuq_submit(job, NULL, NULL), error))
@@ -54,6 +56,7 @@ static bool attempt(gpuq_job *job, GError **error)
         if (interrupt_seen() && !cancelled)
             gpuq_cancel(job);
         cancelled = cancelled || interrupt_seen();
+        progress_wait(&progress, cancelled ? "cancelling the job" : "waiting for the job");
     }
     if (gpuq_job_status(job) != GPUQ_BUSY)
         return true;

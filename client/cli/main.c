@@ -15,10 +15,14 @@ static const Verb *const VERBS[] = {
     &verb_matmul,
     &verb_eigh,
     &verb_status,
+    &verb_top,
     &verb_list,
     &verb_cancel,
     &verb_drain,
     &verb_resume,
+    &verb_metrics,
+    &verb_trace,
+    &verb_doctor,
 };
 /* clang-format on */
 

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "input.h"
+#include "progress.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -190,14 +191,17 @@ void output_set_header(Output *output, GBytes *header)
     output->header = g_bytes_ref(header);
 }
 
-static bool write_all(int fd, const char *data, size_t size_bytes)
+static bool write_all(int fd, const char *path, const char *data, size_t size_bytes)
 {
+    g_auto(Progress) progress = progress_start();
+
     for (size_t done = 0; done < size_bytes;) {
-        ssize_t count = write(fd, data + done, size_bytes - done);
+        ssize_t count = write(fd, data + done, MIN(size_bytes - done, PROGRESS_PIECE_BYTES));
 
         if (count < 0 && errno != EINTR)
             return false;
         done += MAX(count, 0);
+        progress_transfer(&progress, "wrote", path, done, size_bytes);
     }
     return true;
 }
@@ -209,7 +213,8 @@ static bool write_and_close(const Output *output, int fd, GError **error)
 
     if (fd < 0)
         return fail_errno(error, "write", output->path);
-    if (!write_all(fd, header, header_bytes) || !write_all(fd, output->data, output->size_bytes)) {
+    if (!write_all(fd, output->path, header, header_bytes) ||
+        !write_all(fd, output->path, output->data, output->size_bytes)) {
         fail_errno(error, "write", output->path);
         close(fd);
         return false;

@@ -15,18 +15,6 @@ struct Table {
     GPtrArray *cells;
 };
 
-static int display_width(const char *text)
-{
-    int width = 0;
-
-    for (; *text; text = g_utf8_next_char(text)) {
-        gunichar character = g_utf8_get_char(text);
-
-        width += g_unichar_iszerowidth(character) ? 0 : g_unichar_iswide(character) ? 2 : 1;
-    }
-    return width;
-}
-
 Table *table_new(const char *const *headings)
 {
     Table *table = g_new0(Table, 1);
@@ -58,24 +46,35 @@ void table_cell(Table *table, const char *format, ...)
     va_end(arguments);
 
     char *safe = text_escape_line(text);
-    column->width = MAX(column->width, display_width(safe));
+    column->width = MAX(column->width, text_width(safe));
     g_ptr_array_add(table->cells, safe);
 }
 
-void table_print(const Table *table, FILE *stream)
+char **table_lines(const Table *table)
 {
+    GPtrArray *lines = g_ptr_array_new();
     g_autoptr(GString) line = g_string_new(NULL);
 
     for (unsigned i = 0; i < table->cells->len; i++) {
         const Column *column = &table->columns[i % table->column_count];
         const char *cell = table->cells->pdata[i];
-        int gap = column->width - display_width(cell);
+        int gap = column->width - text_width(cell);
 
         g_string_append_printf(line, "%*s%s%*s  ", column->right ? gap : 0, "", cell,
                                column->right ? 0 : gap, "");
         if ((i + 1) % table->column_count == 0) {
-            fprintf(stream, "%s\n", g_strchomp(line->str));
+            g_ptr_array_add(lines, g_strdup(g_strchomp(line->str)));
             g_string_truncate(line, 0);
         }
     }
+    g_ptr_array_add(lines, NULL);
+    return (char **)g_ptr_array_free(lines, false);
+}
+
+void table_print(const Table *table, FILE *stream)
+{
+    g_auto(GStrv) lines = table_lines(table);
+
+    for (char **line = lines; *line; line++)
+        fprintf(stream, "%s\n", *line);
 }

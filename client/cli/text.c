@@ -68,6 +68,31 @@ char *text_escape_json(const char *json)
     return g_string_free(safe, false);
 }
 
+static int character_width(const char *text)
+{
+    gunichar character = g_utf8_get_char(text);
+
+    return g_unichar_iszerowidth(character) ? 0 : g_unichar_iswide(character) ? 2 : 1;
+}
+
+int text_width(const char *text)
+{
+    int width = 0;
+
+    for (; *text; text = g_utf8_next_char(text))
+        width += character_width(text);
+    return width;
+}
+
+size_t text_fit(const char *text, int columns)
+{
+    const char *end = text;
+
+    while (*end && (columns -= character_width(end)) >= 0)
+        end = g_utf8_next_char(end);
+    return end - text;
+}
+
 void print_line(FILE *stream, const char *format, ...)
 {
     va_list arguments;

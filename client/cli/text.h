@@ -13,6 +13,10 @@ char *text_escape_block(const char *text);
 /* The same JSON value on one line, with whatever is not printable written as \uXXXX. */
 char *text_escape_json(const char *json);
 
+/* The columns that UTF-8 text takes on a terminal, and how many of its bytes fit in `columns`. */
+int text_width(const char *text);
+size_t text_fit(const char *text, int columns);
+
 /* Each formats, escapes, and ends the line. */
 void print_line(FILE *stream, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* Prints nothing for empty text. */

@@ -1,6 +1,7 @@
 /* gpuq wait */
 #include "client/cli/note.h"
 #include "client/cli/number.h"
+#include "client/cli/progress.h"
 #include "client/cli/text.h"
 #include "client/cli/verbs.h"
 
@@ -35,11 +36,22 @@ static bool deliver(Command *command, uint64_t id, const gpuq_result *result, bo
     return true;
 }
 
+static gpuq_status await_result(Command *command, uint64_t id, gpuq_result **result)
+{
+    g_auto(Progress) progress = progress_start();
+    int64_t timeout_ms = isatty(STDERR_FILENO) ? 1000 : -1;
+    gpuq_status status;
+
+    while ((status = gpuq_detached_wait(command->client, id, timeout_ms, result)) == GPUQ_PENDING)
+        progress_wait(&progress, "waiting for job %" PRIu64, id);
+    return status;
+}
+
 static bool wait_for(Command *command, uint64_t id, bool forget, GError **error)
 {
     g_autoptr(gpuq_result) result = NULL;
 
-    if (!check_status(gpuq_detached_wait(command->client, id, -1, &result), error) ||
+    if (!check_status(await_result(command, id, &result), error) ||
         !deliver(command, id, result, forget, error))
         return false;
     if (forget && !check_status(gpuq_detached_forget(command->client, id), error))
