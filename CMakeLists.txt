@@ -3,6 +3,7 @@ project(gpuqd VERSION 0.1.0 DESCRIPTION "A multi-GPU job-queue daemon" LANGUAGES
 
 option(GPUQ_WERROR "Treat compiler warnings as errors" OFF)
 option(GPUQ_TESTS "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
+option(GPUQ_INSTALL "Define what to install and package" ${PROJECT_IS_TOP_LEVEL})
 set(GPUQ_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -43,6 +44,10 @@ add_subdirectory(daemon)
 add_subdirectory(kernels)
 add_subdirectory(client/lib)
 add_subdirectory(client/cli)
+
+if(GPUQ_INSTALL AND NOT SKBUILD)
+    include(cmake/Install.cmake)
+endif()
 
 if(GPUQ_TESTS)
     enable_testing()

@@ -1,6 +1,7 @@
 # Each directory below builds one kind of test.
 add_subdirectory(cli)
 add_subdirectory(fuzz)
+add_subdirectory(install)
 add_subdirectory(kernels)
 add_subdirectory(bench/kernels)
 add_subdirectory(sim)

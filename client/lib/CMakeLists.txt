@@ -21,6 +21,7 @@ add_custom_command(OUTPUT ${merged}
     COMMAND_EXPAND_LISTS VERBATIM)
 
 add_library(gpuq_shared SHARED ${parts})
+add_library(gpuq::gpuq ALIAS gpuq_shared)
 add_library(gpuq_static STATIC ${merged})
 add_dependencies(gpuq_static gpuq_shared)
 foreach(library gpuq_shared gpuq_static)

@@ -43,7 +43,7 @@ void ticket_stages(const Ticket *ticket, uint64_t *stage_ns);
 /* ---- tickets.c ------------------------------------------------------------------------------ */
 
 void tickets_flush(Server *server);
-void tickets_on_module(Module *module, void *server);
+void tickets_on_module(Module *module, void *data);
 /* Hands out the tickets that have ended. Returns why the process must end, or NULL. */
 const char *tickets_collect(Server *server);
 /* Counts a ticket that has its result, and gives it to its owner. */
