@@ -11,6 +11,7 @@ add_library(gpuqd_logic STATIC
     queue/account.c queue/job.c queue/order.c queue/queue.c
     server/values.c
     worker/dispatch.c worker/fleet.c worker/flights.c worker/recovery.c worker/roster.c
+    worker/tuning.c
     $<TARGET_OBJECTS:gpuq_protocol>)
 target_link_libraries(gpuqd_logic PUBLIC PkgConfig::GLIB PkgConfig::CJSON PkgConfig::ZSTD
                       PkgConfig::LZ4 Threads::Threads m)
@@ -19,7 +20,7 @@ add_executable(gpuqd
     child.c errands.c hardware.c log.c main.c service.c
     executor/attachments.c executor/batch.c executor/chain.c executor/context.c executor/devices.c
     executor/driver.c executor/executor.c executor/guards.c executor/kernels.c executor/lanes.c
-    executor/process.c executor/task.c
+    executor/process.c executor/rig.c executor/rig_checks.c executor/task.c
     modules/cache.c modules/compilers.c modules/helper.c
     server/channel.c server/connection.c server/handlers.c server/holdings.c server/intake.c
     server/json_job.c server/listener.c server/report.c server/request.c server/residents.c
@@ -44,6 +45,8 @@ if(GPUQ_SYSTEMD)
 endif()
 
 foreach(format fatbin ptx)
-    gpuq_add_module(${CMAKE_CURRENT_BINARY_DIR}/slab.${format} executor/slab.cu)
-    gpuq_embed(gpuqd slab_${format} ${CMAKE_CURRENT_BINARY_DIR}/slab.${format})
+    foreach(name rig slab)
+        gpuq_add_module(${CMAKE_CURRENT_BINARY_DIR}/${name}.${format} executor/${name}.cu)
+        gpuq_embed(gpuqd ${name}_${format} ${CMAKE_CURRENT_BINARY_DIR}/${name}.${format})
+    endforeach()
 endforeach()

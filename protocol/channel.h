@@ -42,8 +42,9 @@ typedef enum {
 #define RESULT_MAX_MESSAGE_BYTES 2048
 #define RESULT_MAX_LOG_BYTES (256 << 10)
 
-/* Followed by the message and then the log, neither ending in a NUL. Later versions may lengthen
- * the header and append more, so the text is found through `header_bytes`. */
+/* Followed by the message, the log, the warnings and the samples, with no NUL or padding. Each
+ * warning ends in a line feed, and each sample is a uint64_t of nanoseconds. Later versions may
+ * lengthen the header and append more, so these are found through `header_bytes`. */
 typedef struct {
     uint64_t tag;
     uint64_t job_id;
@@ -53,7 +54,9 @@ typedef struct {
     uint32_t message_bytes;
     uint32_t log_bytes;
     uint64_t stage_ns[STAGE_COUNT];
+    uint32_t warning_bytes;
+    uint32_t sample_count;
 } Result;
 
-_Static_assert(sizeof(Result) == 72, "the layout is part of the protocol");
+_Static_assert(sizeof(Result) == 80, "the layout is part of the protocol");
 _Static_assert(offsetof(Channel, state) == 1024, "the layout is part of the protocol");

@@ -34,15 +34,17 @@ static bool check_header(const Record *record, size_t size_bytes, Refusal *refus
     if (record->size_bytes != size_bytes || !record_has_buffer_table(record, size_bytes))
         return refuse(refusal, STATUS_INVALID, "the record's header does not fit its %zu bytes",
                       size_bytes);
-    if ((record->flags & ~RECORD_KNOWN_FLAGS) ||
-        (record->reserved[0] | record->reserved[1] | record->reserved[2]))
+    if ((record->flags & ~RECORD_KNOWN_FLAGS) || record->reserved)
         return refuse(refusal, STATUS_INVALID, "the job uses options that this daemon lacks");
     if (record->timeout_ms == 0 || record->timeout_ms > RECORD_MAX_TIME_MS ||
         record->queue_limit_ms > RECORD_MAX_TIME_MS)
         return refuse(refusal, STATUS_INVALID, "a time limit must be from 1 to %" PRIu64 " ms",
                       RECORD_MAX_TIME_MS);
-    if ((record->flags & RECORD_INSPECT) &&
-        (record->module_count != 1 || record->buffer_count || record->step_count))
+    if (record->repeats > RECORD_MAX_REPEATS || record->warmups > RECORD_MAX_REPEATS)
+        return refuse(refusal, STATUS_INVALID, "a job has at most %d repeats, and as many warm-ups",
+                      RECORD_MAX_REPEATS);
+    if ((record->flags & RECORD_INSPECT) && (record->module_count != 1 || record->buffer_count ||
+                                             record->step_count || record_is_tuned(record)))
         return refuse(refusal, STATUS_INVALID, "an inspection takes one module and nothing else");
     return true;
 }

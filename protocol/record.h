@@ -23,11 +23,14 @@
 #define RECORD_MAX_LABEL_BYTES 256
 #define RECORD_MAX_BUFFER_BYTES (UINT64_C(1) << 48)
 #define RECORD_MAX_TIME_MS (UINT64_C(1) << 40)
+#define RECORD_MAX_REPEATS 10000
 #define RECORD_DEFAULT_TIMEOUT_MS 60000
 
 enum {
     RECORD_INSPECT = 1 << 0, /* run nothing; the log describes the first module, as JSON */
-    RECORD_KNOWN_FLAGS = RECORD_INSPECT,
+    RECORD_CHECK = 1 << 1,
+    RECORD_FLUSH_L2 = 1 << 2, /* before each timed run */
+    RECORD_KNOWN_FLAGS = RECORD_INSPECT | RECORD_CHECK | RECORD_FLUSH_L2,
 };
 
 typedef struct {
@@ -42,7 +45,9 @@ typedef struct {
     uint32_t module_count;
     uint32_t buffer_count;
     uint32_t step_count;
-    uint32_t reserved[3];
+    uint32_t repeats; /* timed runs; 0 for a job that is not timed */
+    uint32_t warmups; /* untimed runs before those */
+    uint32_t reserved;
 } Record;
 
 typedef enum {
@@ -134,6 +139,17 @@ _Static_assert(sizeof(Record) == 64 && sizeof(RecordBuffer) == 88 && sizeof(Reco
 bool record_validate(const Record *record, size_t size_bytes, Refusal *refusal);
 /* Whether the record is sound as far as its table of buffers, whatever the rest may be. */
 bool record_has_buffer_table(const Record *record, size_t size_bytes);
+
+/* Whether the job is checked or timed. */
+static inline bool record_is_tuned(const Record *record)
+{
+    return (record->flags & RECORD_CHECK) || record->repeats > 0;
+}
+
+static inline uint32_t record_runs(const Record *record)
+{
+    return record->repeats > 0 ? record->warmups + record->repeats : 1;
+}
 
 static inline bool range_fits(uint64_t offset, uint64_t size_bytes, uint64_t limit_bytes)
 {

@@ -27,5 +27,6 @@ add_executable(gpuq
     screen.c
     spec.c
     tensor_map.c
+    tuning.c
     ${verbs})
 target_link_libraries(gpuq PRIVATE gpuq_cli_base gpuq_static ${CMAKE_DL_LIBS})

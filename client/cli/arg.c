@@ -82,6 +82,7 @@ static bool add_output(JobSpec *spec, BufferSpec *buffer, const char *name, GErr
 {
     g_autofree char *path = spec_path(spec, name);
 
+    buffer->output_name = g_string_chunk_insert(spec->strings, name);
     buffer->output_is_npy = path_is_npy(path);
     buffer->output = outputs_add(spec->outputs, path, error);
     return buffer->output != NULL;

@@ -95,11 +95,13 @@ bool describe_job(Command *command, JobSpec *spec, GError **error)
     command_add_flags(command, flags);
     compile_flags_add(&spec->compile, command);
     job_add_flags(command, &spec->options);
+    tuning_add_flags(command, &spec->tuning);
     if (!command_parse(command, 1, G_MAXUINT, error))
         return false;
 
     bool ok = path_is_job_file(command->operands->pdata[0])
                   ? describe_from_file(command, &launch, spec, error)
                   : describe_launch(command, &launch, spec, error);
-    return ok && compile_flags_check(&spec->compile, has_source(spec), error);
+    return ok && tuning_describe(spec, error) &&
+           compile_flags_check(&spec->compile, has_source(spec), error);
 }

@@ -84,6 +84,44 @@ static const char *const STAGE_NAMES[] = {
     [GPUQ_STAGE_FINISH] = "finish",
 };
 
+static void add_samples(cJSON *outcome, const gpuq_job *job)
+{
+    static const char *const NAMES[] = {
+        [GPUQ_BENCH_MEDIAN] = "median_ns", [GPUQ_BENCH_SPREAD] = "spread_ns",
+        [GPUQ_BENCH_MIN] = "min_ns",       [GPUQ_BENCH_MAX] = "max_ns",
+        [GPUQ_BENCH_MEAN] = "mean_ns",
+    };
+
+    for (gpuq_statistic statistic = 0; statistic < G_N_ELEMENTS(NAMES); statistic++)
+        member_add_integer(outcome, NAMES[statistic], gpuq_job_statistic_ns(job, statistic));
+
+    cJSON *samples = cJSON_AddArrayToObject(outcome, "samples_ns");
+    for (size_t i = 0; i < gpuq_job_sample_count(job); i++)
+        cJSON_AddItemToArray(samples, cJSON_CreateNumber((double)gpuq_job_sample_ns(job, i)));
+}
+
+static void print_samples(const gpuq_job *job)
+{
+    double median_ns = (double)gpuq_job_statistic_ns(job, GPUQ_BENCH_MEDIAN);
+    double spread_ns = (double)gpuq_job_statistic_ns(job, GPUQ_BENCH_SPREAD);
+    double unit_ns = median_ns < 1e7 ? 1e3 : 1e6;
+    const char *unit = median_ns < 1e7 ? "us" : "ms";
+    size_t count = gpuq_job_sample_count(job);
+
+    print_line(stdout, "median %.2f %s, spread %.2f %s (%.1f%%), from %.2f to %.2f %s in %zu run%s",
+               median_ns / unit_ns, unit, spread_ns / unit_ns, unit,
+               100 * spread_ns / MAX(median_ns, 1),
+               (double)gpuq_job_statistic_ns(job, GPUQ_BENCH_MIN) / unit_ns,
+               (double)gpuq_job_statistic_ns(job, GPUQ_BENCH_MAX) / unit_ns, unit, count,
+               count == 1 ? "" : "s");
+}
+
+static void print_warnings(const gpuq_job *job)
+{
+    for (size_t i = 0; i < gpuq_job_warning_count(job); i++)
+        print_line(stderr, "gpuq: warning: %s", gpuq_job_warning(job, i));
+}
+
 static cJSON *end_outcome(const JobEnd *end)
 {
     cJSON *outcome = outcome_new(end->status, end->message, end->device);
@@ -95,13 +133,22 @@ static cJSON *end_outcome(const JobEnd *end)
     cJSON *times = cJSON_AddObjectToObject(outcome, "time_ns");
     for (gpuq_stage stage = 0; stage < G_N_ELEMENTS(STAGE_NAMES); stage++)
         member_add_integer(times, STAGE_NAMES[stage], end->time_ns[stage]);
+
+    cJSON *warnings = cJSON_AddArrayToObject(outcome, "warnings");
+    for (size_t i = 0; i < gpuq_job_warning_count(end->job); i++)
+        cJSON_AddItemToArray(warnings, cJSON_CreateString(gpuq_job_warning(end->job, i)));
+    if (gpuq_job_sample_count(end->job) > 0)
+        add_samples(outcome, end->job);
     return outcome;
 }
 
 static void print_success(const JobEnd *end)
 {
     print_block(stdout, end->log);
+    if (gpuq_job_sample_count(end->job) > 0)
+        print_samples(end->job);
     fflush(stdout);
+    print_warnings(end->job);
     print_block(stderr, end->message);
     print_line(stderr, "ok: %s on %s%s", format_duration(end->time_ns[GPUQ_STAGE_RUN] / 1e6).text,
                end->device, end->simulated ? " (simulated)" : "");
@@ -121,6 +168,7 @@ void job_report_end(Command *command, const JobEnd *end)
     } else {
         print_line(stderr, "gpuq: %s: %s", gpuq_status_name(status), end->message);
         print_block(stderr, end->log);
+        print_warnings(end->job);
     }
 }
 
@@ -131,7 +179,8 @@ static JobEnd end_of(const Command *command, const gpuq_job *job)
                   .message = gpuq_job_message(job),
                   .log = gpuq_job_log(job),
                   .device = gpuq_job_device(job),
-                  .simulated = gpuq_is_simulated(command->client)};
+                  .simulated = gpuq_is_simulated(command->client),
+                  .job = job};
 
     for (gpuq_stage stage = 0; stage < G_N_ELEMENTS(end.time_ns); stage++)
         end.time_ns[stage] = gpuq_job_time_ns(job, stage);

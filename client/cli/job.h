@@ -30,6 +30,7 @@ typedef struct {
     gpuq_status status;
     const char *message, *log, *device;
     bool simulated;
+    const gpuq_job *job; /* for its warnings and samples; NULL if it was detached */
     uint64_t time_ns[GPUQ_STAGE_FINISH + 1];
 } JobEnd;
 

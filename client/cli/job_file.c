@@ -234,11 +234,12 @@ static bool check_version(const cJSON *job, GError **error)
 }
 
 static bool read_options(JobSpec *spec, Command *command, const cJSON *job,
-                         const char **module_path, GError **error)
+                         const char **module_path, GPtrArray *expectations, GError **error)
 {
     g_autoptr(GPtrArray) directories = g_ptr_array_new();
     g_autoptr(GPtrArray) defines = g_ptr_array_new();
     JobOptions file = {0}, *options = &spec->options;
+    TuningOptions tuning = {0};
     uint64_t queue_limit_ms = 0;
     const Flag fields[] = {
         {.name = "version"},
@@ -254,11 +255,19 @@ static bool read_options(JobSpec *spec, Command *command, const cJSON *job,
         FIELD("define", flag_list, defines),
         FIELD("include", flag_list, directories),
         FIELD("nvrtc", flag_list, spec->compile.options),
+        FIELD("check", flag_switch, &tuning.check),
+        FIELD("expect", flag_list, expectations),
+        FIELD("rtol", flag_tolerance, &tuning.rtol),
+        FIELD("atol", flag_tolerance, &tuning.atol),
+        FIELD("repeats", flag_repeats, &tuning.repeats),
+        FIELD("warmup", flag_warmup, &tuning.warmup),
+        FIELD("flush_l2", flag_switch, &tuning.flush_l2),
         {0},
     };
 
     if (!read_members(spec, fields, job, error))
         return false;
+    tuning_add_defaults(&spec->tuning, &tuning);
     options->timeout_ms = options->timeout_ms ? options->timeout_ms : file.timeout_ms;
     options->priority = options->has_priority ? options->priority : file.priority;
     options->device = options->device ? options->device : file.device;
@@ -293,10 +302,12 @@ static bool read_buffers(JobSpec *spec, const cJSON *buffers, GError **error)
 static bool read_job(JobSpec *spec, Command *command, const cJSON *job, GError **error)
 {
     const cJSON *steps = member(job, "steps"), *step;
+    g_autoptr(GPtrArray) expectations = g_ptr_array_new();
     const char *module_path = NULL;
     unsigned index = 0;
 
-    if (!check_version(job, error) || !read_options(spec, command, job, &module_path, error) ||
+    if (!check_version(job, error) ||
+        !read_options(spec, command, job, &module_path, expectations, error) ||
         !read_buffers(spec, member(job, "buffers"), error))
         return false;
     if (!cJSON_IsArray(steps) || !steps->child)
@@ -306,6 +317,9 @@ static bool read_job(JobSpec *spec, Command *command, const cJSON *job, GError *
             return fail_within(error, "step %u", index);
         index++;
     }
+    for (unsigned i = 0; i < expectations->len; i++)
+        if (!tuning_expect(spec, expectations->pdata[i], spec->directory, error))
+            return fail_within(error, "\"expect\"");
     return true;
 }
 

@@ -8,6 +8,7 @@
 /* clang-format off */
 static const Verb *const VERBS[] = {
     &verb_run,
+    &verb_bench,
     &verb_submit,
     &verb_wait,
     &verb_inspect,

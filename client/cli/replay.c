@@ -204,6 +204,42 @@ static cJSON *describe_step(const JobSpec *spec, const StepSpec *step)
     return json;
 }
 
+static bool add_expected(Replay *replay, const BufferSpec *buffer, cJSON *json, GError **error)
+{
+    const Input *input = buffer->expected.file;
+    g_autofree char *name =
+        g_strconcat(buffer->name, ".expected", input->is_npy ? ".npy" : ".bin", NULL);
+    g_autofree char *text = g_strconcat("@", buffer->name, "=", name, NULL);
+    Output *file = add_file(replay, name, error);
+
+    if (!file)
+        return false;
+    output_set(file, &input->array, buffer->expected.values.data);
+    cJSON_AddItemToArray(cJSON_GetObjectItem(json, "expect")
+                             ?: cJSON_AddArrayToObject(json, "expect"),
+                         cJSON_CreateString(text));
+    return true;
+}
+
+static bool add_checks(Replay *replay, cJSON *json, GError **error)
+{
+    const JobSpec *spec = replay->spec;
+
+    if (spec->tuning.check)
+        cJSON_AddTrueToObject(json, "check");
+    if (spec->tuning.rtol.given)
+        cJSON_AddNumberToObject(json, "rtol", spec->tuning.rtol.value);
+    if (spec->tuning.atol.given)
+        cJSON_AddNumberToObject(json, "atol", spec->tuning.atol.value);
+    for (unsigned i = 0; i < spec->buffers->len; i++) {
+        const BufferSpec *buffer = spec->buffers->pdata[i];
+
+        if (buffer->expected.file && !add_expected(replay, buffer, json, error))
+            return false;
+    }
+    return true;
+}
+
 /* Where and when the job was to run is left out, so that the folder works on another machine. */
 static bool fill(Replay *replay, const Command *command, const gpuq_job *job, GError **error)
 {
@@ -215,6 +251,8 @@ static bool fill(Replay *replay, const Command *command, const gpuq_job *job, GE
     add_duration(json, "timeout", spec->options.timeout_ms);
     if (command->private_domain)
         cJSON_AddTrueToObject(json, "private");
+    if (!add_checks(replay, json, error))
+        return false;
 
     cJSON *buffers = cJSON_AddObjectToObject(json, "buffers");
     for (unsigned i = 0; i < spec->buffers->len; i++)

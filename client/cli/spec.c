@@ -27,6 +27,8 @@ static void buffer_free(BufferSpec *buffer)
 {
     g_clear_pointer(&buffer->input, input_free);
     g_clear_pointer(&buffer->literal, g_bytes_unref);
+    g_clear_pointer(&buffer->expected.file, input_free);
+    memory_clear(&buffer->expected.values);
     memory_clear(&buffer->source);
     memory_clear(&buffer->destination);
     g_free(buffer->name);
@@ -48,6 +50,7 @@ JobSpec *spec_new(void)
     spec->buffers = g_ptr_array_new_with_free_func((GDestroyNotify)buffer_free);
     spec->steps = g_ptr_array_new_with_free_func((GDestroyNotify)step_free);
     spec->outputs = outputs_new();
+    spec->tuning.expectations = g_ptr_array_new();
     compile_flags_init(&spec->compile);
     spec->strings = g_string_chunk_new(256);
     return spec;
@@ -59,6 +62,7 @@ void spec_free(JobSpec *spec)
     g_ptr_array_unref(spec->buffers);
     g_ptr_array_unref(spec->modules);
     outputs_free(spec->outputs);
+    g_ptr_array_unref(spec->tuning.expectations);
     compile_flags_clear(&spec->compile);
     g_string_chunk_free(spec->strings);
     g_free(spec->directory);
@@ -245,5 +249,5 @@ gpuq_job *spec_build(JobSpec *spec, Command *command, GError **error)
             return NULL;
     for (unsigned i = 0; i < spec->steps->len; i++)
         build_step(spec->steps->pdata[i], job);
-    return g_steal_pointer(&job);
+    return tuning_apply(spec, command->client, job, error) ? g_steal_pointer(&job) : NULL;
 }

@@ -7,6 +7,7 @@
 #include "memory.h"
 #include "module.h"
 #include "output.h"
+#include "tuning.h"
 
 typedef enum {
     BUFFER_IN,
@@ -23,8 +24,10 @@ typedef struct {
     size_t size_bytes;
     Input *input; /* in and inout have this, or else `literal` */
     GBytes *literal;
-    Output *output; /* out and inout */
+    Output *output;          /* out and inout */
+    const char *output_name; /* as the user wrote it */
     bool output_is_npy;
+    Expected expected;
 
     /* Set by spec_build(). An inout buffer that is updated in place has no destination. */
     Memory source, destination;
@@ -91,8 +94,9 @@ typedef struct {
     size_t size_bytes;  /* copy */
 } StepSpec;
 
-typedef struct {
+struct JobSpec {
     JobOptions options;
+    TuningOptions tuning;
     CompileFlags compile;
     GPtrArray *modules; /* of ModuleFile */
     GPtrArray *buffers; /* of BufferSpec */
@@ -101,7 +105,7 @@ typedef struct {
     char *directory;       /* that relative paths start from; NULL for the current one */
     GStringChunk *strings; /* text that must live as long as the spec */
     bool keep_sources;     /* no input is overwritten in memory, so they can be used afterwards */
-} JobSpec;
+};
 
 JobSpec *spec_new(void);
 void spec_free(JobSpec *spec);

@@ -3,6 +3,7 @@
 
 #include "command.h"
 
+extern const Verb verb_bench; /* in run.c */
 extern const Verb verb_cancel;
 extern const Verb verb_doctor;
 extern const Verb verb_drain;

@@ -4,7 +4,7 @@ target_sources(gpuq_objects PRIVATE source.c source_cache.c source_headers.c sou
                source_nvrtc.c)
 set_source_files_properties(source_nvrtc.c PROPERTIES
                             COMPILE_DEFINITIONS GPUQ_CUDA_ROOT="${GPUQ_CUDA_ROOT}")
-target_sources(gpuq_objects PRIVATE group.c)
+target_sources(gpuq_objects PRIVATE expect.c group.c tuning.c)
 target_include_directories(gpuq_objects PUBLIC .)
 target_link_libraries(gpuq_objects PUBLIC PkgConfig::CJSON Threads::Threads)
 

@@ -56,6 +56,10 @@ gpuq_status gpuq_detach(gpuq_job *job, const char *key, const char *note, uint64
     if (!is_text(key) || !is_text(note))
         return error_set(GPUQ_INVALID, "the %s is not UTF-8", is_text(key) ? "note" : "key");
 
+    if (job->expects || job->head.repeats > 0)
+        return error_set(GPUQ_INVALID,
+                         "a detached job cannot be timed, or compared with expected values");
+
     gpuq_client *client = job->client;
     gpuq_status status = job_measure(job);
     Block *record = NULL;

@@ -88,12 +88,16 @@ void jobs_on_result(gpuq_client *client, const Result *result, size_t size_bytes
     if (!job || job->head.tag != result->tag)
         return;
     job->result = *result;
-    if ((uint64_t)result->header_bytes + result->message_bytes + result->log_bytes <= size_bytes) {
+    if ((uint64_t)result->header_bytes + result->message_bytes + result->log_bytes +
+            result->warning_bytes + result->sample_count * sizeof(uint64_t) <=
+        size_bytes) {
         const char *text = (const char *)result + result->header_bytes;
 
         job->message = result->message_bytes ? strndup(text, result->message_bytes) : NULL;
         job->log =
             result->log_bytes ? strndup(text + result->message_bytes, result->log_bytes) : NULL;
+        if (result->warning_bytes || result->sample_count)
+            job_take_findings(job, text + result->message_bytes + result->log_bytes);
     }
     arrive(client, slot);
 }
@@ -113,18 +117,24 @@ void jobs_on_loss(gpuq_client *client)
 
 /* ---- Finishing ------------------------------------------------------------------------------ */
 
-void job_finish(gpuq_job *job)
+void job_deliver(gpuq_job *job)
 {
     gpuq_client *client = job->client;
 
-    if (job->staging && job->result.status == GPUQ_OK) {
+    if ((job->staging || job->expects) && job->result.status == GPUQ_OK) {
         client_unlock(client);
         job_unstage_outputs(job);
+        if (job->expects)
+            job_compare_outputs(job);
         client_lock(client);
     }
+}
+
+void job_finish(gpuq_job *job)
+{
     job_unpin_memory(job);
     if (!makes_room_on_arrival(job))
-        client_count_in_flight(client, job, -1);
+        client_count_in_flight(job->client, job, -1);
     atomic_store_explicit(&job->outstanding, false, memory_order_release);
 }
 
@@ -159,6 +169,7 @@ static bool run_callback(gpuq_client *client)
     gpuq_callback callback = job->callback;
     void *user_data = job->user_data;
     job->callbacks++;
+    job_deliver(job);
     job_finish(job);
     if (callback) {
         Frame frame = {client, frames};

@@ -9,7 +9,7 @@
 _Static_assert((int)GPUQ_STAGE_FINISH == (int)STAGE_FINISH, "a job's stages are the protocol's");
 
 static const Record NEW_HEAD = {
-    .version = RECORD_VERSION, .timeout_ms = RECORD_DEFAULT_TIMEOUT_MS, .device = -1};
+    .version = RECORD_VERSION, .warmups = 3, .timeout_ms = RECORD_DEFAULT_TIMEOUT_MS, .device = -1};
 
 bool array_grow(void **items, uint32_t *capacity, size_t wanted, size_t item_bytes)
 {
@@ -47,7 +47,13 @@ void job_clear_result(gpuq_job *job)
 {
     free(job->message);
     free(job->log);
-    job->message = job->log = NULL;
+    free(job->warnings);
+    free(job->samples_ns);
+    job->message = job->log = job->warnings = NULL;
+    job->samples_ns = NULL;
+    job->warning_count = job->sample_count = 0;
+    for (uint32_t i = 0; job->expects && i < job->buffers.count; i++)
+        job->buffers.items[i]->expectation.compared = false;
     job->result = (Result){.status = GPUQ_PENDING, .device = -1};
 }
 
@@ -63,6 +69,7 @@ static void job_clear(gpuq_job *job)
     job->error_message = NULL;
     job->error = GPUQ_OK;
     job->head = NEW_HEAD;
+    job->expects = false;
     job_clear_result(job);
 }
 

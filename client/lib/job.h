@@ -28,6 +28,16 @@ typedef struct {
     size_t staging_offset;
 } HostRange;
 
+/* What a buffer should deliver, and how it compared. */
+typedef struct {
+    const void *values; /* NULL if nothing is expected */
+    size_t size_bytes;
+    gpuq_type type; /* 0 for bytes */
+    double rtol, atol;
+    bool has_rtol, has_atol, compared;
+    gpuq_comparison found;
+} Expectation;
+
 struct gpuq_buffer {
     gpuq_job *job;
     uint32_t index;
@@ -40,6 +50,7 @@ struct gpuq_buffer {
     bool replaces; /* the job's first use of the resident overwrites it */
     gpuq_status verdict;
     char *label;
+    Expectation expectation;
 };
 
 #define ARGUMENT_INLINE_BYTES 16
@@ -85,6 +96,7 @@ struct gpuq_job {
     ARRAY_OF(gpuq_module *) modules;
     ARRAY_OF(gpuq_buffer *) buffers;
     ARRAY_OF(gpuq_launch *) steps;
+    bool expects; /* some buffer may have an expectation */
     gpuq_status error;
     char *error_message;
 
@@ -101,6 +113,9 @@ struct gpuq_job {
 
     Result result; /* its status is GPUQ_PENDING if there has been none */
     char *message, *log;
+    char *warnings; /* one after another, each with its NUL */
+    size_t warning_count, sample_count;
+    uint64_t *samples_ns; /* as they came, and then again in ascending order */
 };
 
 /* Makes room for `count` items; false for want of memory. */
@@ -139,9 +154,21 @@ void job_unpin_memory(gpuq_job *job);
 void job_stage_inputs(const gpuq_job *job);
 void job_unstage_outputs(const gpuq_job *job);
 
+/* ---- tuning.c and expect.c ------------------------------------------------------------------ */
+
+/* Keeps the warnings and samples, which are at `data`, of the result that the job has been given.
+ */
+void job_take_findings(gpuq_job *job, const char *data);
+/* Refuses an expectation that does not fit its buffer. */
+gpuq_status job_check_expectations(gpuq_job *job);
+/* Once the outputs of a job that succeeded are in place: fails it unless they are as expected. */
+void job_compare_outputs(gpuq_job *job);
+
 /* ---- finish.c ------------------------------------------------------------------------------- */
 
-/* With the lock, for a job that has arrived: delivers its outputs, and makes it idle. */
+/* With the lock, for a job that has arrived: delivers its outputs, which settles its status; and
+ * then makes it idle. */
+void job_deliver(gpuq_job *job);
 void job_finish(gpuq_job *job);
 /* These too are called with the lock. */
 void client_count_in_flight(gpuq_client *client, const gpuq_job *job, int change);

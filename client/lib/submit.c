@@ -221,6 +221,7 @@ static gpuq_status submit(gpuq_job *job, SubmitMode mode, gpuq_callback callback
     }
     if (status == GPUQ_OK) {
         await_result(job);
+        job_deliver(job);
         status = job->result.status;
         if (status != GPUQ_OK)
             error_set(status, "%s", job->message ?: "");

@@ -132,3 +132,21 @@ CUdeviceptr attachment_reach(Attachment *region, Context *context, const Transfe
                ? region->host_on_gpu + transfer->region_offset
                : 0;
 }
+
+void attachment_shield(Attachment *attachment, Context *context, bool shielded)
+{
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, context->device},
+                              shielded ? CU_MEM_ACCESS_FLAGS_PROT_READ
+                                       : CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+    if (attachment->mapped)
+        context_require(
+            context, cu.MemSetAccess(attachment->address, attachment->spec.size_bytes, &access, 1),
+            "cuMemSetAccess");
+    /* The next job that needs it pins it again. */
+    if (attachment->pinned && shielded) {
+        context_require(context, cu.MemHostUnregister(attachment->host), "cuMemHostUnregister");
+        attachment->pinned = false;
+        attachment->host_on_gpu = 0;
+    }
+}

@@ -35,3 +35,5 @@ bool attachment_open(Attachment *attachment, Context *context, char **log, GErro
 void attachment_pin(Attachment *region, Context *context);
 /* Where the slab's kernels can reach a transfer's bytes, or 0 if the processor must move them. */
 CUdeviceptr attachment_reach(Attachment *region, Context *context, const Transfer *transfer);
+/* On an idle context: puts it out of the reach of kernels' writes, or undoes that. */
+void attachment_shield(Attachment *attachment, Context *context, bool shielded);

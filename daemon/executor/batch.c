@@ -159,7 +159,7 @@ static void record_event(Context *context, Lane *lane)
         context_require(context, cu.EventRecord(lane->event, lane->stream), "cuEventRecord");
 }
 
-void batch_launch(Lanes *lanes, Lane *lane, int64_t now_ns)
+void batch_open(Lanes *lanes, Lane *lane, int64_t now_ns)
 {
     Context *context = lanes->context;
     Task *task;
@@ -177,14 +177,26 @@ void batch_launch(Lanes *lanes, Lane *lane, int64_t now_ns)
 
     chains_begin(lanes->chains, lane->stream, lane->graphs);
     add_slab_kernel(lanes, lane, context->slab_open);
+}
+
+void batch_close(Lanes *lanes, Lane *lane)
+{
+    add_slab_kernel(lanes, lane, lanes->context->slab_close);
+    chains_flush(lanes->chains);
+    record_event(lanes->context, lane);
+}
+
+void batch_launch(Lanes *lanes, Lane *lane, int64_t now_ns)
+{
+    Task *task;
+
+    batch_open(lanes, lane, now_ns);
     list_for_each(task, &lane->tasks) {
-        if (!task_enqueue(task, context, lanes->chains, lane->stream, &task->error) &&
+        if (!task_enqueue(task, lanes->context, lanes->chains, lane->stream, &task->error) &&
             task->error->code == STATUS_BUSY)
             task->outcome = REPORT_NO_MEMORY;
     }
-    add_slab_kernel(lanes, lane, context->slab_close);
-    chains_flush(lanes->chains);
-    record_event(context, lane);
+    batch_close(lanes, lane);
 }
 
 static void read_verdicts(const Lane *lane, Task *task)

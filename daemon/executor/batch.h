@@ -53,6 +53,9 @@ bool batch_has_room(const Lane *lane, const Task *task);
 /* Fails only for the first task of a batch, if there is no memory for it. */
 bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error);
 void batch_launch(Lanes *lanes, Lane *lane, int64_t now_ns);
+/* What that does before the tasks' steps and after them, for those who launch these themselves. */
+void batch_open(Lanes *lanes, Lane *lane, int64_t now_ns);
+void batch_close(Lanes *lanes, Lane *lane);
 /* True once the batch is over: each task's outcome is set, and nothing more will be written. */
 bool batch_poll(Lanes *lanes, Lane *lane, int64_t now_ns);
 /* A finished task's share of the time between the batch's first kernel and its last. */

@@ -97,7 +97,7 @@ void context_init(Context *context, const char *uuid, bool simulated)
     GError *error = NULL;
     int ordinal;
 
-    *context = (Context){0};
+    *context = (Context){.simulated = simulated};
     current = NULL;
     if (!devices_locate(uuid, &ordinal, &error))
         context_die(context, DEATH_UNEXPLAINED, error);

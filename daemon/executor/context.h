@@ -6,6 +6,7 @@
 #include "daemon/executor/wire.h"
 
 typedef struct {
+    bool simulated;
     CUdevice device;
     CUcontext handle;
     CUmemoryPool pool;

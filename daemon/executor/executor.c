@@ -1,7 +1,7 @@
 #include "daemon/executor/executor.h"
 
 #include "daemon/error.h"
-#include "daemon/executor/batch.h"
+#include "daemon/executor/rig.h"
 #include "daemon/list.h"
 #include "protocol/frame.h"
 #include "protocol/spin.h"
@@ -25,6 +25,7 @@ struct Executor {
     Ring commands, reports;
     Context context;
     Lanes lanes;
+    Rig *rig;
     GHashTable *attachments; /* by id */
 
     GQueue waiting; /* tasks */
@@ -291,6 +292,22 @@ static bool may_join(const Executor *executor, const Lane *lane, const Task *tas
     return batch_has_room(lane, task);
 }
 
+static bool join(Executor *executor, Lane *lane, Task *task)
+{
+    if (!record_is_tuned(task->record))
+        return batch_add(&executor->lanes, lane, task, &task->error);
+    if (rig_prepare(executor->rig, task, &task->error) &&
+        batch_add(&executor->lanes, lane, task, &task->error))
+        return true;
+    rig_release(executor->rig);
+    return false;
+}
+
+static bool is_on_rig(const Lane *lane)
+{
+    return record_is_tuned(((const Task *)list_first(&lane->tasks))->record);
+}
+
 /* Launches one batch of the jobs that are waiting now; it never waits for more. */
 static bool start_batch(Executor *executor)
 {
@@ -310,12 +327,15 @@ static bool start_batch(Executor *executor)
             (readiness == TASK_READY && !may_join(executor, lane, task)))
             break;
         list_pop(&executor->waiting);
-        if (readiness == TASK_OVER || !batch_add(&executor->lanes, lane, task, &task->error))
+        if (readiness == TASK_OVER || !join(executor, lane, task))
             end_unlaunched(executor, task);
     }
     if (lane->tasks.length > 0) {
         list_append(&executor->busy, &lane->link, lane);
-        batch_launch(&executor->lanes, lane, clock_now_ns());
+        if (is_on_rig(lane))
+            rig_launch(executor->rig, lane, clock_now_ns());
+        else
+            batch_launch(&executor->lanes, lane, clock_now_ns());
         note_shortage(executor, list_first(&lane->tasks));
     }
     return executor->waiting.length < waiting;
@@ -345,6 +365,43 @@ static void finish_batch(Executor *executor, Lane *lane, int64_t now_ns)
     batch_clear(&executor->lanes, lane);
 }
 
+static void report_bytes(Executor *executor, ReportKind kind, const void *data, size_t size_bytes)
+{
+    void *out = ring_reserve(&executor->reports, kind, size_bytes);
+
+    g_assert(out);
+    memcpy(out, data, size_bytes);
+}
+
+/* Returns whether anything happened. */
+static bool tend_rig(Executor *executor, Lane *lane, int64_t now_ns)
+{
+    RigStep step = rig_poll(executor->rig, now_ns);
+    size_t count;
+
+    if (step == RIG_SETTLED)
+        flush_device_output(executor);
+    if (step == RIG_WAITING || step == RIG_WORKED || context_is_dead(&executor->context))
+        return step == RIG_WORKED;
+
+    const uint64_t *samples_ns = rig_samples_ns(executor->rig, &count);
+    if (count > 0)
+        report_bytes(executor, REPORT_SAMPLES, samples_ns, count * sizeof *samples_ns);
+    for (char *warning; (warning = rig_take_warning(executor->rig)); g_free(warning))
+        report_bytes(executor, REPORT_WARNING, warning, strlen(warning) + 1);
+
+    if (step == RIG_SETTLED) {
+        report(executor, REPORT_SETTLED,
+               &(Report){.gpu_ns = batch_gpu_ns(lane, list_first(&lane->tasks))}, "", "");
+        publish(executor);
+    } else {
+        finish_batch(executor, lane, now_ns);
+        rig_release(executor->rig);
+        executor->trim_at_ns = now_ns + TRIM_AFTER_NS;
+    }
+    return true;
+}
+
 static bool finish_batches(Executor *executor, int64_t now_ns)
 {
     bool any = false, ordered_is_waiting = false;
@@ -355,6 +412,8 @@ static bool finish_batches(Executor *executor, int64_t now_ns)
 
         if (context_is_dead(&executor->context))
             break;
+        if (is_on_rig(lane))
+            return tend_rig(executor, lane, now_ns);
         /* Ordered jobs are reported in order too, since one's failure spoils the next. */
         if (lane->ordered && ordered_is_waiting)
             continue;
@@ -425,6 +484,7 @@ Executor *executor_new(const WireEnd *end, const char *uuid, bool simulated)
 
     context_init(&executor->context, uuid, simulated);
     lanes_init(&executor->lanes, &executor->context, wire->slots);
+    executor->rig = rig_new(&executor->lanes, executor->attachments);
     if (!context_is_dead(&executor->context))
         report_memory(executor, REPORT_READY);
     if (context_is_dead(&executor->context))
@@ -448,6 +508,7 @@ void executor_free(Executor *executor)
         cu.CtxSynchronize();
     }
     chains_forget(executor->lanes.chains);
+    rig_free(executor->rig);
     g_ptr_array_unref(executor->garbage);
     g_hash_table_unref(executor->attachments);
     lanes_clear(&executor->lanes);

@@ -16,6 +16,7 @@ typedef struct {
 } Place;
 
 typedef struct {
+    const Record *record;
     uint64_t slab_bytes;
     uint64_t pool_bytes;
     uint64_t dma_bytes;
@@ -25,6 +26,12 @@ typedef struct {
 void layout_begin(Layout *layout, const Record *record);
 /* Call it for each of the record's buffers, in order. */
 Place layout_add(Layout *layout, const RecordBuffer *buffer);
+
+/* What a checked job's buffer has on each side, beyond its guards. */
+uint64_t layout_margin_bytes(const Record *record, const RecordBuffer *buffer);
+/* The room for a copy of the buffer, if checking or timing the job needs one; and for all such. */
+uint64_t layout_copy_bytes(const Record *record, const RecordBuffer *buffer);
+uint64_t layout_copies_bytes(const Record *record);
 
 /* What a buffer takes up, with a guard on each side. */
 static inline uint64_t layout_guarded_bytes(uint64_t size_bytes)

@@ -65,7 +65,8 @@ static void bind_buffers(Task *task, GHashTable *attachments)
         }
         task->solo |= buffer->access == ACCESS_REPLACE;
     }
-    task->solo |= task->layout.pool_bytes || task->layout.dma_bytes;
+    task->solo |=
+        task->layout.pool_bytes || task->layout.dma_bytes || record_is_tuned(task->record);
 }
 
 static bool find_symbol(const LoadedModule *module, Context *context, const RecordStep *step,
@@ -221,19 +222,23 @@ static bool enqueue_copy(const Task *task, Context *context, CUstream stream,
                STATUS_INTERRUPTED, "cuMemcpyDtoDAsync", error);
 }
 
+bool task_enqueue_step(Task *task, uint32_t index, const RecordStep *step, Context *context,
+                       Chains *chains, CUstream stream, GError **error)
+{
+    if (step->kind == STEP_LAUNCH)
+        return relocate(task, context, step, error) &&
+               enqueue_launch(context, chains, step, task->targets[index].kernel, error);
+    chains_flush(chains);
+    return enqueue_copy(task, context, stream, step, &task->targets[index], error);
+}
+
 bool task_enqueue(Task *task, Context *context, Chains *chains, CUstream stream, GError **error)
 {
     const RecordStep *step = record_first_step(task->record);
 
     for (uint32_t i = 0; i < task->record->step_count; i++, step = step_next(step)) {
-        if (step->kind != STEP_LAUNCH) {
-            chains_flush(chains);
-            if (!enqueue_copy(task, context, stream, step, &task->targets[i], error))
-                return false;
-        } else if (!relocate(task, context, step, error) ||
-                   !enqueue_launch(context, chains, step, task->targets[i].kernel, error)) {
+        if (!task_enqueue_step(task, i, step, context, chains, stream, error))
             return false;
-        }
     }
     return true;
 }

@@ -46,6 +46,9 @@ bool task_visit_attachments(const Task *task, bool (*visit)(uint64_t id, void *d
 bool task_resolve(Task *task, Context *context, GHashTable *attachments, GError **error);
 /* Once its buffers have addresses: puts its steps on the stream. On failure some may have run. */
 bool task_enqueue(Task *task, Context *context, Chains *chains, CUstream stream, GError **error);
+/* The same for one step. Patching a tensor map replaces its description, so that works once. */
+bool task_enqueue_step(Task *task, uint32_t index, const RecordStep *step, Context *context,
+                       Chains *chains, CUstream stream, GError **error);
 
 /* As in "argument 3 of saxpy". */
 char *task_describe_buffer(const Task *task, uint32_t index);

@@ -37,6 +37,8 @@ enum {
     JOB_CLEAR = 1 << 2,
     /* An output overwrites an input, and so must wait until the job is known to have succeeded. */
     JOB_IN_PLACE = 1 << 3,
+    /* The daemon would outlive the executor. */
+    JOB_MAY_CRASH = 1 << 4,
 };
 
 /* Where a resident buffer's bytes are. */
@@ -86,7 +88,13 @@ typedef enum {
     REPORT_NO_MEMORY, /* it has not run, or not all of it, for want of memory */
     REPORT_RETURNED,  /* it has not run, being ordered behind one that had no memory */
     REPORT_DYING,     /* the executor can do no more; `value` is a Death */
+    /* These concern a job that is checked or timed, and so the only one in flight. */
+    REPORT_SETTLED, /* it has succeeded, whatever becomes of the executor from here on */
+    REPORT_WARNING, /* just the text, and a NUL */
+    REPORT_SAMPLES, /* just a uint64_t for each repeat */
 } ReportKind;
+
+#define UNTOLD_WARNING "cannot tell whether the zeros in the outputs were written: "
 
 typedef enum {
     DEATH_UNEXPLAINED, /* a call failed that should not have, or the process vanished */

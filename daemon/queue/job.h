@@ -127,10 +127,15 @@ struct Job {
     uint64_t serial;
     int64_t estimate_ns, seat_clock_ns;
     int64_t stop_at_ns; /* if not 0, it has been called off, with the result below */
+    /* If not 0, it has succeeded, and only a check's second run is left. */
+    int64_t probe_until_ns;
+    bool had_company; /* it is timed, and did not have the GPU to itself */
 
     /* The result. */
     Status status;
     int device;
     char *message, *log;
+    char *warnings; /* each ends in a line feed */
+    GBytes *samples_ns;
     int64_t accepted_ns, queued_ns, sent_ns, launched_ns, finished_ns; /* 0 if never reached */
 };

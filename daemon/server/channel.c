@@ -79,7 +79,9 @@ static bool write_result(Connection *connection, const Ticket *ticket)
     const Job *job = &ticket->job;
     size_t message_bytes = job->message ? strnlen(job->message, RESULT_MAX_MESSAGE_BYTES) : 0;
     size_t log_bytes = job->log ? strnlen(job->log, RESULT_MAX_LOG_BYTES) : 0;
-    size_t size_bytes = sizeof(Result) + message_bytes + log_bytes;
+    size_t warning_bytes = job->warnings ? strlen(job->warnings) : 0, sample_bytes = 0;
+    const void *samples = job->samples_ns ? g_bytes_get_data(job->samples_ns, &sample_bytes) : "";
+    size_t size_bytes = sizeof(Result) + message_bytes + log_bytes + warning_bytes + sample_bytes;
     Result *result = ring_reserve(&connection->results, CHANNEL_RESULT, size_bytes);
 
     if (!result) {
@@ -95,9 +97,14 @@ static bool write_result(Connection *connection, const Ticket *ticket)
                        .status = job->status,
                        .device = job->device,
                        .message_bytes = message_bytes,
-                       .log_bytes = log_bytes};
+                       .log_bytes = log_bytes,
+                       .warning_bytes = warning_bytes,
+                       .sample_count = sample_bytes / sizeof(uint64_t)};
     ticket_stages(ticket, result->stage_ns);
-    memcpy(mempcpy(result + 1, job->message ?: "", message_bytes), job->log ?: "", log_bytes);
+
+    char *out = mempcpy(result + 1, job->message ?: "", message_bytes);
+    out = mempcpy(out, job->log ?: "", log_bytes);
+    memcpy(mempcpy(out, job->warnings ?: "", warning_bytes), samples, sample_bytes);
     return true;
 }
 

@@ -98,7 +98,8 @@ static bool add_buffers(Ticket *ticket, GError **error)
             (buffer->kind == BUFFER_RESIDENT && !add_resident(ticket, buffer, error)))
             return false;
     }
-    job->device_bytes = round_up(layout.pool_bytes, LEDGER_GRAIN_BYTES);
+    job->device_bytes =
+        round_up(layout.pool_bytes + layout_copies_bytes(job->record), LEDGER_GRAIN_BYTES);
     job->dma_bytes = layout.dma_bytes;
     job->in_place = is_in_place(job->record);
     return true;
@@ -292,6 +293,8 @@ void ticket_free(Ticket *ticket)
     g_free(job->record);
     g_free(job->message);
     g_free(job->log);
+    g_free(job->warnings);
+    g_bytes_unref(job->samples_ns);
     g_free(ticket);
 }
 

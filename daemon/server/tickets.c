@@ -124,7 +124,7 @@ static void advance(Fleet *fleet, Ticket *ticket, int64_t now_ns)
         job->ordered |= module->image.traits.stateful;
     }
     job->ordered |= job->use_count > 0;
-    job->alone |= !!(job->record->flags & RECORD_INSPECT);
+    job->alone |= (job->record->flags & RECORD_INSPECT) || record_is_tuned(job->record);
     identify(job);
     fleet_enqueue(fleet, job, now_ns);
 }

@@ -20,6 +20,7 @@ typedef struct {
     unsigned flights; /* not counting stalled seats */
     int64_t load_ns;
     bool offered, full;
+    bool reserved;        /* by a timed job */
     bool memory_reserved; /* for an earlier job, which later ones must not starve */
     Seat *seat;           /* for the job just taken, or NULL if it has been given its result */
 } Round;
@@ -156,6 +157,10 @@ static OfferAnswer weigh(Job *job, void *data)
     round->seat = NULL;
     if (gpu->sickness)
         return weigh_on_sick_gpu(gpu, job);
+    if (round->reserved) {
+        round->full = true;
+        return OFFER_STOP;
+    }
     if (order_damage(job)) {
         job->status = STATUS_INTERRUPTED;
         return OFFER_TAKE;
@@ -172,14 +177,18 @@ static OfferAnswer weigh(Job *job, void *data)
         round->full = true;
         return OFFER_STOP;
     }
-    return weigh_seat(round, job);
+
+    OfferAnswer answer = weigh_seat(round, job);
+    if (round->seat && job->record->repeats > 0 && gpu_is_falling_quiet(gpu, round->now_ns))
+        return job->gpus & gpu->fleet->hungry ? OFFER_PASS : OFFER_STOP;
+    return answer;
 }
 
 void gpu_dispatch(Gpu *gpu, int64_t now_ns)
 {
     Fleet *fleet = gpu->fleet;
     GpuMask self = gpu_bit(gpu->index);
-    Round round = {.gpu = gpu, .now_ns = now_ns};
+    Round round = {.gpu = gpu, .now_ns = now_ns, .reserved = gpu_is_reserved(gpu, now_ns)};
     bool idle = true;
     Seat *seat;
     Job *job;
@@ -205,6 +214,7 @@ void gpu_dispatch(Gpu *gpu, int64_t now_ns)
             continue;
         }
         seat_send(round.seat, job, now_ns);
+        round.reserved = job->record->repeats > 0;
         round.flights++;
         round.load_ns += job->estimate_ns;
         idle = false;

@@ -3,7 +3,8 @@
  * It asks for things by changing a seat, and crew.c makes the world match.
  *
  *   fleet.c     jobs coming in and going out       roster.c    starting and retiring executors
- *   dispatch.c  which job a GPU takes next         recovery.c  reports, deadlines and deaths */
+ *   dispatch.c  which job a GPU takes next         recovery.c  reports, deadlines and deaths
+ *   tuning.c    jobs that are checked or timed */
 #pragma once
 
 #include "daemon/executor/devices.h"
@@ -155,6 +156,8 @@ void gpu_tick(Gpu *gpu, int64_t now_ns);
 /* Takes `log`, which may be NULL. */
 void seat_report(Seat *seat, ReportKind kind, const Report *report, const char *message, char *log,
                  int64_t now_ns);
+/* A REPORT_WARNING or REPORT_SAMPLES. */
+void seat_finding(Seat *seat, ReportKind kind, const void *data, size_t size_bytes);
 /* A new chunk's descriptor has arrived. Takes `fd` if it returns true. */
 bool seat_chunk_made(Seat *seat, uint64_t id, int fd);
 /* The executor can no longer touch any memory, and its reports have been read. Frees the seat.

@@ -29,7 +29,8 @@ int64_t job_estimate_ns(const Job *job)
     else if (program)
         kernel_ns = (double)program->gpu_ns * MAX(job->threads, WAVE_THREADS) /
                     MAX(program->threads, WAVE_THREADS);
-    return (int64_t)CLAMP(kernel_ns, LEAST_ESTIMATE_NS, 3600 * NS_PER_S) +
+    return (int64_t)CLAMP(kernel_ns * record_runs(job->record), LEAST_ESTIMATE_NS,
+                          3600 * NS_PER_S) +
            (int64_t)(job->dma_bytes / DMA_BYTES_PER_NS);
 }
 
@@ -38,7 +39,7 @@ void job_learn(const Job *job, int64_t gpu_ns)
 {
     Program *program = job->program;
 
-    if (!program)
+    if (!program || record_is_tuned(job->record))
         return;
     if (MAX(job->threads, WAVE_THREADS) == MAX(program->threads, WAVE_THREADS))
         gpu_ns = MAX(gpu_ns, program->gpu_ns - (program->gpu_ns - gpu_ns) / 4);
@@ -147,6 +148,7 @@ void seat_send(Seat *seat, Job *job, int64_t now_ns)
     job->tenant->account->device_bytes += job->device_bytes;
     queue_charge(job->tenant, job->record->priority, job->estimate_ns);
 
+    tuning_note_flight(seat, job);
     supply(seat, job);
     seat_post(seat, (Letter){COMMAND_JOB, .job = job});
     gpu_check_by(gpu,

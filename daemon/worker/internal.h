@@ -56,3 +56,15 @@ void seat_free(Seat *seat);
 
 /* recovery.c */
 void recovery_tick(Seat *seat, int64_t now_ns);
+
+/* tuning.c */
+/* Whether a timed job has the GPU, which is then to start nothing else. */
+bool gpu_is_reserved(Gpu *gpu, int64_t now_ns);
+/* Whether there is work on the GPU that a timed job should wait for. */
+bool gpu_is_falling_quiet(Gpu *gpu, int64_t now_ns);
+/* For every job that has just been added to a seat's flights, before it is supplied. */
+void tuning_note_flight(Seat *seat, Job *job);
+/* A REPORT_SETTLED. Takes `log`. */
+void tuning_settle(Seat *seat, const Report *report, char *log, int64_t now_ns);
+/* Gives a job that had settled its result, once its executor has gone. */
+void tuning_abandon_probe(const Seat *seat, Job *job);

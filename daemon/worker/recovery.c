@@ -113,8 +113,9 @@ static void on_job(Seat *seat, ReportKind kind, const Report *report, const char
     /* It got there before the kill did. */
     if (seat->condemned == job)
         seat->condemned = NULL;
-    g_free(job->log);
-    job->log = log;
+    /* What a check's second run printed is dropped. */
+    g_free(job->probe_until_ns ? log : job->log);
+    job->log = job->probe_until_ns ? job->log : log;
     job->launched_ns = report->launched_ns;
     job->finished_ns = report->finished_ns;
     seat_land(seat, job, report->gpu_ns, now_ns);
@@ -164,6 +165,8 @@ void seat_report(Seat *seat, ReportKind kind, const Report *report, const char *
         on_memory(seat, kind, report->value, now_ns);
     else if (kind == REPORT_DYING)
         note_dying(seat, report->value, message, now_ns);
+    else if (kind == REPORT_SETTLED)
+        tuning_settle(seat, report, g_steal_pointer(&log), now_ns);
     else
         on_job(seat, kind, report, message, g_steal_pointer(&log), now_ns);
     g_free(log);
@@ -197,7 +200,9 @@ static int64_t time_left_ns(const Job *job, int64_t now_ns)
     int64_t left_ns = seat->gpu->fleet->policy.load_ns - own_time_ns(job);
     Progress progress = progress_of(job);
 
-    if (progress >= PROGRESS_LAUNCHED) {
+    if (job->probe_until_ns) {
+        left_ns = job->probe_until_ns - now_ns;
+    } else if (progress >= PROGRESS_LAUNCHED) {
         int64_t launched_ns = atomic_load(&seat->slots[job->slot].launched_ns);
 
         /* Its kernels are done by the time that it writes, so that is not held to its timeout. */
@@ -336,6 +341,11 @@ void seat_gone(Seat *seat, const char *ending, const char *output, int64_t now_n
             job->finished_ns = seat->since_ns;
         }
         seat_land(seat, job, (seat->clock_ns - job->seat_clock_ns) / flights, now_ns);
+        if (job->probe_until_ns) {
+            tuning_abandon_probe(seat, job);
+            end(seat->gpu, job, true);
+            continue;
+        }
         if (output && (guilty || flights == 1)) {
             g_free(job->log);
             job->log = g_strdup(output);

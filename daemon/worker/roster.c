@@ -250,6 +250,6 @@ void roster_tick(Gpu *gpu, int64_t now_ns)
         fleet->pokes |= fleet->lost;
     }
     while (!fleet->stopping && spares++ < spares_wanted(gpu, now_ns) &&
-           is_due(gpu, gpu->start_at_ns, now_ns))
+           is_due(gpu, gpu->start_at_ns, now_ns) && !gpu_is_reserved(gpu, now_ns))
         add_seat(gpu, now_ns);
 }

@@ -118,7 +118,8 @@ static bool send_job(Runner *runner, const Job *job)
         (JobCommand){.serial = job->serial,
                      .slot = job->slot,
                      .flags = (job->alone ? JOB_ALONE : 0) | (job->ordered ? JOB_ORDERED : 0) |
-                              (job->clears ? JOB_CLEAR : 0) | (job->in_place ? JOB_IN_PLACE : 0),
+                              (job->clears ? JOB_CLEAR : 0) | (job->in_place ? JOB_IN_PLACE : 0) |
+                              (runner->executor ? 0 : JOB_MAY_CRASH),
                      .estimate_ns = job->estimate_ns};
     memcpy(command_record(command), record, record->size_bytes);
     for (uint32_t i = 0; i < record->module_count; i++)
@@ -225,6 +226,11 @@ void runner_read_reports(Runner *runner, int64_t now_ns)
     if (runner->failure || !ring_is_readable(&runner->reports))
         return;
     while (ring_next(&runner->reports, &message) == RING_MESSAGE) {
+        if (message.type == REPORT_WARNING || message.type == REPORT_SAMPLES) {
+            seat_finding(runner->seat, message.type, message.data, message.size_bytes);
+            continue;
+        }
+
         const Report *report = message.data;
         const char *text = (const char *)(report + 1), *log = text + strlen(text) + 1;
         bool alone = runner->seat->exclusive && message.type != REPORT_DYING;

@@ -5,7 +5,7 @@ configure_file(baselines.py ${data}/baselines.py COPYONLY)
 
 add_executable(gpuq-bench
     costs.c harness.c large.c main.c report.c sharing.c small.c small_direct.c small_queued.c
-    solver.c startup.c
+    solver.c startup.c timing.c
     ${PROJECT_SOURCE_DIR}/daemon/executor/driver.c ${data}/workloads.fatbin ${data}/stamp.ptx)
 target_link_libraries(gpuq-bench PRIVATE gpuq_shared gpuqd_logic gpuq_cuda_headers ${CMAKE_DL_LIBS})
 add_dependencies(gpuq-bench gpuqd gpuq)

@@ -95,6 +95,7 @@ void case_cli(void);
 void case_recovery(void);
 void case_fairness(void);
 void case_solver(void);
+void case_timing(void);
 void case_scale(void);
 
 /* What a new CUDA process has to do for one job. */

@@ -11,7 +11,7 @@ static const struct {
     {"processes", case_processes}, {"short", case_short_kernels}, {"bandwidth", case_bandwidth},
     {"malloc", case_malloc},       {"modules", case_modules},     {"cli", case_cli},
     {"python", case_python},       {"costs", case_costs},         {"fairness", case_fairness},
-    {"solver", case_solver},       {"recovery", case_recovery},
+    {"solver", case_solver},       {"recovery", case_recovery},   {"timing", case_timing},
 };
 
 static void find_directories(void)

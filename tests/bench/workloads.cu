@@ -42,6 +42,19 @@ extern "C" __global__ void add_to(uint32_t quads, uint32_t value, const uint4 *i
         out[i] = make_uint4(in[i].x + value, in[i].y + value, in[i].z + value, in[i].w + value);
 }
 
+/* Bound by arithmetic. */
+extern "C" __global__ void churn(uint32_t rounds, uint32_t *out)
+{
+    uint32_t i = blockIdx.x * blockDim.x + threadIdx.x, value = i;
+
+    for (uint32_t round = 0; round < rounds; round++)
+        value = (value ^ value >> 15) * 2654435761u + round;
+    if (blockIdx.x == 0)
+        out[i] = value;
+    else if (value == 0)
+        out[blockDim.x] = 0;
+}
+
 extern "C" __global__ void crash(uint32_t *nowhere)
 {
     *nowhere = 1;

@@ -26,7 +26,7 @@ add_custom_target(cli_modules DEPENDS ${data}/kernels.ptx ${data}/saxpy.ptx ${da
 add_library(cli_harness STATIC harness.c)
 target_link_libraries(cli_harness PUBLIC cli_scratch)
 
-foreach(name builtins control detached examples job_file modern run source watching)
+foreach(name builtins control detached examples job_file modern run source tuning watching)
     add_executable(test_cli_${name} test_${name}.c)
     target_link_libraries(test_cli_${name} PRIVATE cli_harness)
     add_dependencies(test_cli_${name} cli_modules examples gpuq gpuqd)

@@ -6,6 +6,7 @@ gpuq_add_module(${data}/kernels.ptx kernels.cu)
 gpuq_add_module(${data}/kernels.cubin kernels.cu -arch=sm_90)
 gpuq_add_module(${data}/kernels.fatbin kernels.cu)
 gpuq_add_module(${data}/printing.ptx printing.cu)
+gpuq_add_module(${data}/tuning.ptx tuning.cu)
 gpuq_add_module(${data}/other_gpu.cubin printing.cu -arch=sm_75)
 gpuq_add_module(${data}/features.ptx features.cu)
 gpuq_add_module(${data}/features.fatbin features.cu)
@@ -13,7 +14,7 @@ gpuq_add_module(${data}/hopper.cubin hopper.cu -arch=sm_90)
 add_custom_target(test_modules
     DEPENDS ${data}/kernels.ptx ${data}/kernels.cubin ${data}/kernels.fatbin
     ${data}/features.ptx ${data}/features.fatbin ${data}/hopper.cubin
-    ${data}/printing.ptx ${data}/other_gpu.cubin)
+    ${data}/printing.ptx ${data}/tuning.ptx ${data}/other_gpu.cubin)
 
 add_library(test_support STATIC conversation.c daemon.c fixture.c jobs.c process.c)
 target_link_libraries(test_support PUBLIC gpuq_shared PkgConfig::GLIB PkgConfig::CJSON m)

@@ -1,4 +1,4 @@
-/* gpuq run */
+/* gpuq run, and gpuq bench, which is the same with a clock */
 #include "client/cli/arg.h"
 #include "client/cli/describe.h"
 #include "client/cli/replay.h"
@@ -21,7 +21,7 @@ static void save(const JobSpec *spec, const Command *command, const gpuq_job *jo
     }
 }
 
-static bool run(Command *command, GError **error)
+static bool run_job(Command *command, bool timed, GError **error)
 {
     g_autoptr(JobSpec) spec = spec_new();
     const char *folder = NULL;
@@ -30,6 +30,7 @@ static bool run(Command *command, GError **error)
         {0},
     };
 
+    spec->tuning.timed = timed;
     command_add_flags(command, flags);
     if (!describe_job(command, spec, error))
         return false;
@@ -47,10 +48,28 @@ static bool run(Command *command, GError **error)
     return true;
 }
 
+static bool run(Command *command, GError **error)
+{
+    return run_job(command, false, error);
+}
+
+static bool bench(Command *command, GError **error)
+{
+    return run_job(command, true, error);
+}
+
 const Verb verb_run = {
     .name = "run",
     .summary = "Run a kernel, and write its outputs to files",
     .usage = DESCRIBE_USAGE("run"),
     .details = ARG_HELP,
     .run = run,
+};
+
+const Verb verb_bench = {
+    .name = "bench",
+    .summary = "Time a kernel, with the GPU to itself",
+    .usage = DESCRIBE_USAGE("bench"),
+    .details = ARG_HELP,
+    .run = bench,
 };

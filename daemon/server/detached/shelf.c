@@ -279,7 +279,7 @@ void entry_end_as(Entry *entry, const Ticket *ticket, GArray *outputs, Asset *re
     stage_ns[STAGE_QUEUE] += MAX(age_ns(entry), ticket_ns) - ticket_ns;
 
     cJSON *result =
-        result_new(job->status, job->message, job->log,
+        result_new(job->status, job->message ?: job->warnings, job->log,
                    job->device >= 0 ? devices->devices[job->device].uuid : "", stage_ns);
     Ending *ending = ending_new(entry, result, outputs);
     ending->region = region;

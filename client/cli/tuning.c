@@ -1,0 +1,203 @@
+#include "tuning.h"
+
+#include "number.h"
+#include "spec.h"
+
+#include <math.h>
+#include <string.h>
+
+#define DEFAULT_REPEATS 30
+
+/* ---- Flags ---------------------------------------------------------------------------------- */
+
+bool flag_tolerance(const char *text, void *target, GError **error)
+{
+    char *end;
+    double value = g_ascii_strtod(text, &end);
+
+    *(Tolerance *)target = (Tolerance){true, value};
+    return (end != text && !*end && value >= 0 && isfinite(value)) ||
+           fail_usage(error, "expected a number from 0 up, such as 1e-5, got '%s'", text);
+}
+
+static bool parse_runs(const char *text, uint64_t least, RunCount *count, GError **error)
+{
+    uint64_t value;
+
+    if (!parse_unsigned(text, least, GPUQ_MAX_REPEATS, &value, error))
+        return false;
+    *count = (RunCount){true, value};
+    return true;
+}
+
+bool flag_repeats(const char *text, void *target, GError **error)
+{
+    return parse_runs(text, 1, target, error);
+}
+
+bool flag_warmup(const char *text, void *target, GError **error)
+{
+    return parse_runs(text, 0, target, error);
+}
+
+void tuning_add_flags(Command *command, TuningOptions *options)
+{
+    const Flag checking[] = {
+        {"check", 0, NULL, flag_switch, &options->check,
+         "look for stray writes, changed inputs and unwritten outputs"},
+        {"expect", 0, "OUTPUT=FILE", flag_list, options->expectations,
+         "compare an output, by its file or @NAME, with FILE"},
+        {"rtol", 0, "X", flag_tolerance, &options->rtol, "relative tolerance (default: by type)"},
+        {"atol", 0, "X", flag_tolerance, &options->atol,
+         "absolute tolerance (default: rtol of a typical value)"},
+        {0},
+    };
+    const Flag timing[] = {
+        {"repeats", 0, "N", flag_repeats, &options->repeats, "timed runs (default: 30)"},
+        {"warmup", 0, "N", flag_warmup, &options->warmup, "untimed runs before them (default: 3)"},
+        {"flush-l2", 0, NULL, flag_switch, &options->flush_l2,
+         "empty the L2 cache before each run"},
+        {0},
+    };
+
+    command_add_flags(command, checking);
+    if (options->timed)
+        command_add_flags(command, timing);
+}
+
+void tuning_add_defaults(TuningOptions *options, const TuningOptions *file)
+{
+    options->check |= file->check;
+    options->flush_l2 |= file->flush_l2;
+    options->rtol = options->rtol.given ? options->rtol : file->rtol;
+    options->atol = options->atol.given ? options->atol : file->atol;
+    options->repeats = options->repeats.given ? options->repeats : file->repeats;
+    options->warmup = options->warmup.given ? options->warmup : file->warmup;
+}
+
+/* ---- Expected files ------------------------------------------------------------------------- */
+
+/* Either side of OUTPUT=FILE may hold an '=', so the outputs are tried against the text. */
+static BufferSpec *find_output(const JobSpec *spec, const char *text, const char **file)
+{
+    for (unsigned i = 0; i < spec->buffers->len; i++) {
+        BufferSpec *buffer = spec->buffers->pdata[i];
+        bool by_name = text[0] == '@' && buffer->named_by_user;
+
+        if (!buffer->output)
+            continue;
+
+        g_autofree char *prefix = by_name ? g_strconcat("@", buffer->name, "=", NULL)
+                                          : g_strconcat(buffer->output_name, "=", NULL);
+        if (g_str_has_prefix(text, prefix) && text[strlen(prefix)]) {
+            *file = text + strlen(prefix);
+            return buffer;
+        }
+    }
+    return NULL;
+}
+
+/* A complex number is compared part by part. */
+static gpuq_type comparison_type(const NpyType *type)
+{
+    const char *name = g_str_equal(type->name, "c64")    ? "f32"
+                       : g_str_equal(type->name, "c128") ? "f64"
+                                                         : type->name;
+
+    for (gpuq_type known = GPUQ_F32; gpuq_type_name(known); known++)
+        if (g_str_equal(gpuq_type_name(known), name))
+            return known;
+    return 0;
+}
+
+static bool is_typed(const BufferSpec *buffer)
+{
+    return !g_str_equal(buffer->array.type->name, "u8") || buffer->output_is_npy;
+}
+
+static bool check_expected(const BufferSpec *buffer, const Input *file, GError **error)
+{
+    const NpyArray *ours = &buffer->array, *theirs = &file->array;
+
+    if (file->is_npy && is_typed(buffer) && !g_str_equal(theirs->type->name, ours->type->name))
+        return fail_usage(error, "%s holds %s, but the output is %s", file->path,
+                          theirs->type->name, ours->type->name);
+    if (file->size_bytes != buffer->size_bytes)
+        return fail_usage(error, "%s holds %zu bytes, but the output has %zu", file->path,
+                          file->size_bytes, buffer->size_bytes);
+    return !theirs->fortran_order ||
+           fail_usage(error, "%s is in Fortran order; save numpy.ascontiguousarray(a)", file->path);
+}
+
+bool tuning_expect(JobSpec *spec, const char *text, const char *directory, GError **error)
+{
+    const char *name = NULL;
+    BufferSpec *buffer = find_output(spec, text, &name);
+
+    if (!buffer)
+        return fail_usage(error,
+                          "expected OUTPUT=FILE, where OUTPUT is the file or the @NAME of an out: "
+                          "or inout: buffer; got '%s'",
+                          text);
+
+    g_autofree char *path = directory && !g_path_is_absolute(name)
+                                ? g_build_filename(directory, name, NULL)
+                                : g_strdup(name);
+    g_autoptr(Input) file = input_open(path, error);
+    if (!file || !check_expected(buffer, file, error))
+        return false;
+    g_clear_pointer(&buffer->expected.file, input_free);
+    buffer->expected.type = comparison_type(file->is_npy ? file->array.type : buffer->array.type);
+    buffer->expected.file = g_steal_pointer(&file);
+    return true;
+}
+
+bool tuning_describe(JobSpec *spec, GError **error)
+{
+    const TuningOptions *options = &spec->tuning;
+    bool tolerant = false;
+
+    for (unsigned i = 0; i < options->expectations->len; i++)
+        if (!tuning_expect(spec, options->expectations->pdata[i], NULL, error))
+            return fail_within(error, "--expect");
+    for (unsigned i = 0; i < spec->buffers->len; i++)
+        tolerant |= ((const BufferSpec *)spec->buffers->pdata[i])->expected.type != 0;
+    return tolerant || !(options->rtol.given || options->atol.given) ||
+           fail_usage(error, "a tolerance needs --expect, for an output of floats, i32 or i64");
+}
+
+static double tolerance_value(Tolerance tolerance)
+{
+    return tolerance.given ? tolerance.value : GPUQ_DEFAULT_TOLERANCE;
+}
+
+bool tuning_apply(JobSpec *spec, gpuq_client *client, gpuq_job *job, GError **error)
+{
+    const TuningOptions *options = &spec->tuning;
+
+    gpuq_job_check(job, options->check);
+    if (options->timed) {
+        gpuq_job_bench(job, options->repeats.given ? options->repeats.value : DEFAULT_REPEATS);
+        gpuq_job_flush_l2(job, options->flush_l2);
+        if (options->warmup.given)
+            gpuq_job_warmup(job, options->warmup.value);
+    }
+    for (unsigned i = 0; i < spec->buffers->len; i++) {
+        BufferSpec *buffer = spec->buffers->pdata[i];
+        Expected *expected = &buffer->expected;
+
+        if (!expected->file)
+            continue;
+        if (!memory_init(&expected->values, client, buffer->size_bytes, error) ||
+            !input_read(expected->file, expected->values.data, error))
+            return false;
+        if (expected->type)
+            gpuq_buffer_expect(buffer->handle, expected->type, expected->values.data,
+                               buffer->size_bytes);
+        else
+            gpuq_buffer_expect_bytes(buffer->handle, expected->values.data, buffer->size_bytes);
+        gpuq_buffer_tolerance(buffer->handle, tolerance_value(options->rtol),
+                              tolerance_value(options->atol));
+    }
+    return true;
+}
