@@ -38,16 +38,13 @@ static bool sample(Command *command, Samples *samples, GError **error)
     return true;
 }
 
-/* How fast `counter` has risen, per millisecond, in the entry of `list` with this entry's `key`. */
-static double rate(const Samples *samples, const char *list, const char *key, const cJSON *entry,
-                   const char *counter)
+/* How fast one of a GPU's counters has risen, per millisecond. */
+static double rate(const Samples *samples, const cJSON *device, const char *counter)
 {
-    double rise = samples->before ? member_number(entry, counter) : 0;
-    const cJSON *earlier;
+    const cJSON *earlier =
+        cJSON_GetArrayItem(member(samples->before, "devices"), (int)member_number(device, "index"));
+    double rise = earlier ? member_number(device, counter) - member_number(earlier, counter) : 0;
 
-    cJSON_ArrayForEach(earlier, member(samples->before, list))
-        if (member_number(earlier, key) == member_number(entry, key))
-            rise -= member_number(earlier, counter);
     return MAX(rise, 0) / samples->elapsed_ms;
 }
 
@@ -113,7 +110,7 @@ static void add_gpus(GArray *lines, const Samples *samples, int columns)
     int cells = wide ? 20 : 8;
 
     cJSON_ArrayForEach(device, devices) {
-        double load = MIN(rate(samples, "devices", "index", device, "busy_ms"), 1);
+        double load = MIN(rate(samples, device, "busy_ms"), 1);
         const char *name = member_text(device, "name");
         int filled = (int)(load * cells + 0.5);
 
@@ -125,7 +122,7 @@ static void add_gpus(GArray *lines, const Samples *samples, int columns)
         table_cell(table, "%.1f/%.1f GiB", member_number(device, "memory_used_bytes") / (1 << 30),
                    member_number(device, "memory_bytes") / (1 << 30));
         table_cell(table, "%.0f", member_number(device, "running"));
-        table_cell(table, "%.0f", 1000 * rate(samples, "devices", "index", device, "jobs_ended"));
+        table_cell(table, "%.0f", 1000 * rate(samples, device, "jobs_ended"));
     }
 
     unsigned row = add_table(lines, table, G_MAXINT, STYLE_PLAIN);
@@ -139,36 +136,29 @@ static void add_gpus(GArray *lines, const Samples *samples, int columns)
     }
 }
 
-typedef struct {
-    const cJSON *user;
-    double load;
-} Share;
-
 static int busiest_first(const void *a, const void *b)
 {
-    const Share *first = a, *second = b;
-    double lead = second->load - first->load;
+    const cJSON *first = *(const cJSON *const *)a, *second = *(const cJSON *const *)b;
+    double lead = member_number(second, "jobs") - member_number(first, "jobs");
 
     if (lead == 0)
-        lead = member_number(second->user, "jobs") - member_number(first->user, "jobs");
+        lead = member_number(second, "gpu_ms") - member_number(first, "gpu_ms");
     return (lead > 0) - (lead < 0);
 }
 
-static void add_users(GArray *lines, const Samples *samples, int most_rows)
+static void add_users(GArray *lines, const cJSON *users, int most_rows)
 {
-    g_autoptr(Table) table = table_new((const char *[]){"USER", ">LOAD", ">JOBS", ">CONNECTIONS",
-                                                        ">GPU TIME", ">DEVICE", ">PINNED", NULL});
-    g_autoptr(GArray) shares = g_array_new(false, false, sizeof(Share));
-    const cJSON *user;
+    g_autoptr(Table) table = table_new(
+        (const char *[]){"USER", ">JOBS", ">CONNECTIONS", ">GPU TIME", ">DEVICE", ">PINNED", NULL});
+    g_autoptr(GPtrArray) sorted = g_ptr_array_new();
+    cJSON *user;
 
-    cJSON_ArrayForEach(user, member(samples->now, "users"))
-        g_array_append_vals(shares, &(Share){user, rate(samples, "users", "uid", user, "gpu_ms")},
-                            1);
-    g_array_sort(shares, busiest_first);
-    for (guint i = 0; i < shares->len; i++) {
-        user = g_array_index(shares, Share, i).user;
+    cJSON_ArrayForEach(user, users)
+        g_ptr_array_add(sorted, user);
+    g_ptr_array_sort(sorted, busiest_first);
+    for (guint i = 0; i < sorted->len; i++) {
+        user = sorted->pdata[i];
         table_cell(table, "%s", format_user(member_number(user, "uid")).text);
-        table_cell(table, "%.0f%%", 100 * g_array_index(shares, Share, i).load);
         table_cell(table, "%.0f", member_number(user, "jobs"));
         table_cell(table, "%.0f", member_number(user, "connections"));
         table_cell(table, "%s", format_duration(member_number(user, "gpu_ms")).text);
@@ -206,7 +196,7 @@ static GArray *make_frame(const Samples *samples, int rows, int columns)
     g_array_set_clear_func(lines, line_clear);
     add_summary(lines, samples->now);
     add_gpus(lines, samples, columns);
-    add_users(lines, samples,
+    add_users(lines, member(samples->now, "users"),
               MAX((rows - (int)lines->len) / (cJSON_GetArraySize(failures) ? 2 : 1) - 2, 1));
     if (cJSON_GetArraySize(failures) > 0)
         add_failures(lines, failures, rows - (int)lines->len - 2, columns);

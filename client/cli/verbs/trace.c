@@ -184,7 +184,8 @@ static void report(const Command *command, const Trace *trace, const char *path)
         print_json(outcome);
         return;
     }
-    print_line(stderr, "gpuq: wrote %" PRIu64 " jobs to %s%s", trace->jobs, path,
+    print_line(stderr, "gpuq: wrote %" PRIu64 " job%s to %s%s", trace->jobs,
+               trace->jobs == 1 ? "" : "s", path,
                trace->jobs >= MAX_JOBS ? ", which is as many as a trace holds" : "");
     if (trace->dropped > 0)
         print_line(stderr, "gpuq: %" PRIu64 " more ended too quickly to be recorded",
