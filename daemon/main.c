@@ -167,6 +167,8 @@ static int go_to_background(void)
     if (pid == 0) {
         close(ends[0]);
         setsid();
+        /* Any manager is that of the program that started the daemon. */
+        g_unsetenv("NOTIFY_SOCKET");
         return ends[1];
     }
     close(ends[1]);
@@ -205,6 +207,16 @@ static void on_ready(void *data)
     g_message("listening on %s", startup->config->socket);
 }
 
+/* A pipe would block the loop, or read as empty and so lift every limit. */
+static bool can_read_again(const Flags *flags, GError **error)
+{
+    g_autofree char *path =
+        flags->config_path ? g_canonicalize_filename(flags->config_path, flags->directory) : NULL;
+
+    return !path || g_file_test(path, G_FILE_TEST_IS_REGULAR) ||
+           fail(error, STATUS_INVALID, "%s is not a regular file", path);
+}
+
 static bool on_reload(void *data)
 {
     const Startup *startup = data;
@@ -214,7 +226,7 @@ static bool on_reload(void *data)
     Config fresh;
 
     config_init(&fresh);
-    if (configure(&fresh, startup->flags, &error)) {
+    if (can_read_again(startup->flags, &error) && configure(&fresh, startup->flags, &error)) {
         config_update(startup->config, &fresh, changed, kept);
         log_configure(startup->config);
         if (kept->len > 0)

@@ -4,6 +4,7 @@
 
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -40,6 +41,12 @@ static void test_reload_changes_limits_and_nothing_else(void)
     g_assert_true(daemon_has_logged(daemon, "conf:3: quotas.handles"));
     assert_fails(gpuq_run(job), GPUQ_BUSY, "quotas.jobs");
 
+    g_autofree char *path = daemon_path(daemon, "conf");
+    g_assert_no_errno(unlink(path));
+    g_assert_no_errno(mkfifo(path, 0600));
+    g_assert_no_errno(kill(daemon->pid, SIGHUP));
+    await_true(daemon_has_logged(daemon, "conf is not a regular file"));
+
     reload(daemon, "[quotas]\nexecutors = 2\n", "changed: quotas.executors, quotas.jobs\n");
     submitted(job);
     release_gpu(nap);
@@ -55,15 +62,22 @@ static bool heard(int fd, GString *notices, const char *part)
     return strstr(notices->str, part);
 }
 
-static void test_manager_hears_each_state(void)
+static int listen_for_notices(const Daemon *daemon)
 {
-    g_autoptr(Daemon) daemon = daemon_new();
-    g_autoptr(GString) notices = g_string_new("");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
     g_snprintf(address.sun_path, sizeof address.sun_path, "%s/notify", daemon->directory);
     g_assert_no_errno(bind(fd, (struct sockaddr *)&address, sizeof address));
+    return fd;
+}
+
+static void test_manager_hears_each_state(void)
+{
+    g_autoptr(Daemon) daemon = daemon_new();
+    g_autoptr(GString) notices = g_string_new("");
+    int fd = listen_for_notices(daemon);
+
     put_file(daemon, "no-driver", "");
     daemon_spawn(daemon, DAEMON(.gpus = 2, .flags = "--set daemon.driver_wait=1m",
                                 .faults = "fail,call=cuInit,error=100,while=$DIR/no-driver",
@@ -85,6 +99,30 @@ static void test_manager_hears_each_state(void)
     await_true(heard(fd, notices, "STOPPING=1"));
     close(fd);
     g_assert_cmpint(daemon_wait(daemon), ==, 0);
+}
+
+static void test_one_started_on_demand_sends_no_notices(void)
+{
+    g_autoptr(Daemon) daemon = daemon_new();
+    g_autoptr(GString) notices = g_string_new("");
+    int fd = listen_for_notices(daemon);
+
+    daemon_spawn(daemon, SIMULATED(.gpus = 1, .flags = "--background --set daemon.idle_exit=1ms",
+                                   .environment = "NOTIFY_SOCKET=$DIR/notify"));
+    g_assert_cmpint(daemon_wait(daemon), ==, 0);
+    await_true(!g_file_test(daemon->socket, G_FILE_TEST_EXISTS));
+    g_assert_false(heard(fd, notices, "="));
+    close(fd);
+}
+
+static void test_text_cannot_forge_a_line(void)
+{
+    g_autoptr(Daemon) daemon = daemon_new();
+
+    put_file(daemon, "conf", "");
+    daemon_start(daemon, SIMULATED(.gpus = 1, .flags = "--config $DIR/conf"));
+    reload(daemon, "a\rgpuqd: error: \033[2J\n", "a\\x0dgpuqd: error: \\x1b[2J");
+    g_assert_cmpint(daemon_signal(daemon, SIGTERM), ==, 0);
 }
 
 static void test_waiting_for_the_driver_ends(void)
@@ -202,6 +240,9 @@ int main(int argc, char **argv)
     g_test_add_func("/service/a-reload-changes-limits",
                     test_reload_changes_limits_and_nothing_else);
     g_test_add_func("/service/the-manager-hears-each-state", test_manager_hears_each_state);
+    g_test_add_func("/service/on-demand-sends-no-notices",
+                    test_one_started_on_demand_sends_no_notices);
+    g_test_add_func("/service/text-cannot-forge-a-line", test_text_cannot_forge_a_line);
     g_test_add_func("/service/waiting-for-the-driver-ends", test_waiting_for_the_driver_ends);
     fixture_add("/service/the-log-is-rationed",
                 SIMULATED(.gpus = 1, .flags = "--set daemon.log_rate=4"), test_log_is_rationed);
