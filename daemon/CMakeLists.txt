@@ -1,3 +1,5 @@
+# Only for the trees in its sys/tree.h; nothing links against it.
+pkg_check_modules(BSD REQUIRED libbsd)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
 

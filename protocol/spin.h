@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -35,6 +36,13 @@ static inline void spin_pause(void)
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
+}
+
+/* For memory that another core has just written: its lines then cross together, not in turn. */
+static inline void prefetch(const void *memory, size_t size_bytes)
+{
+    for (size_t offset = 0; offset < size_bytes; offset += 64)
+        __builtin_prefetch((const char *)memory + offset, 1);
 }
 
 /* For a mutex that is held for less time than it takes to sleep and be woken. */

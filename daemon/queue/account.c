@@ -24,7 +24,6 @@ Account *account_new(uid_t uid, const uint64_t *quotas, Budget *machine)
     account->uid = uid;
     account->budget.limits = quotas;
     account->machine = machine;
-    account->bands = g_sequence_new(NULL);
     return account;
 }
 
@@ -32,8 +31,7 @@ void account_free(Account *account)
 {
     for (int i = 0; i < RESOURCE_COUNT; i++)
         g_assert(account->budget.used[i] == 0);
-    g_assert(account->device_bytes == 0 && !account->place);
-    g_sequence_free(account->bands);
+    g_assert(account->device_bytes == 0 && RB_EMPTY(&account->bands));
     g_free(account);
 }
 

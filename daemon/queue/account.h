@@ -1,6 +1,7 @@
 /* What each user holds, against that user's quotas and the whole daemon's limits. */
 #pragma once
 
+#include <bsd/sys/tree.h>
 #include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,7 +25,7 @@ typedef struct {
 } Budget;
 
 /* An account lasts as long as the daemon, so that reconnecting gains nothing. */
-typedef struct {
+typedef struct Account {
     uid_t uid;
 
     /* The loop thread's. */
@@ -34,8 +35,9 @@ typedef struct {
     /* The queue's, under the fleet's lock. */
     int64_t share_ns; /* GPU time, but never far behind the others', so that idling saves up none */
     int64_t floor_ns; /* the share of its connection that was last served */
-    GSequence *bands;
-    GSequenceIter *place; /* among the accounts that have jobs queued */
+    uint64_t turn;    /* among equal shares, the earlier goes first */
+    RB_HEAD(BandTree, Band) bands;
+    RB_ENTRY(Account) place; /* in the queue, while it has bands */
     uint64_t gpu_ns;
     uint64_t device_bytes; /* its residents, and its jobs in flight */
 } Account;

@@ -19,7 +19,8 @@ typedef struct {
     Account *account;
     uint64_t domain; /* connections share an executor only if this is equal */
     int64_t share_ns;
-    GHashTable *bands; /* by priority */
+    struct Band *usual_band; /* kept, so that one job at a time allocates nothing */
+    GHashTable *other_bands; /* by priority */
 } Tenant;
 
 typedef enum {

@@ -2,40 +2,42 @@
 
 #include "daemon/list.h"
 
-/* One connection's jobs of one priority. */
-typedef struct {
-    Tenant *tenant;
-    int32_t priority;
-    int64_t share_ns; /* the tenant's, when this band was last sorted */
-    GSequenceIter *place;
-    GQueue flows;
-} Band;
+typedef struct Band Band;
 
 /* Those of a band's jobs that can run on the same GPUs. Nearly every job arrives in order and is
  * appended to a list; the few that come late, or come back, are sorted beside it. */
 typedef struct Flow {
     GList link;
-    Band *band;
+    Band *band; /* NULL if it is not in use */
     GpuMask gpus;
     GQueue in_order;
     GSequence *late; /* NULL when empty */
 } Flow;
+
+/* One connection's jobs of one priority. */
+struct Band {
+    RB_ENTRY(Band) place;
+    Tenant *tenant; /* NULL if it is not in use */
+    int32_t priority;
+    int64_t share_ns; /* the tenant's, when this band was last sorted */
+    uint64_t turn;
+    GQueue flows;
+    Flow usual_flow;
+};
 
 static int compare(int64_t a, int64_t b)
 {
     return (a > b) - (a < b);
 }
 
-static int compare_accounts(const void *a, const void *b, void *unused G_GNUC_UNUSED)
+static int compare_accounts(const Account *a, const Account *b)
 {
-    return compare(((const Account *)a)->share_ns, ((const Account *)b)->share_ns);
+    return compare(a->share_ns, b->share_ns) ?: compare((int64_t)a->turn, (int64_t)b->turn);
 }
 
-static int compare_bands(const void *a, const void *b, void *unused G_GNUC_UNUSED)
+static int compare_bands(const Band *a, const Band *b)
 {
-    const Band *first = a, *second = b;
-
-    return compare(second->priority, first->priority) ?: compare(first->share_ns, second->share_ns);
+    return compare(b->priority, a->priority) ?: compare(a->share_ns, b->share_ns) ?: compare((int64_t)a->turn, (int64_t)b->turn);
 }
 
 static int compare_jobs(const void *a, const void *b, void *unused G_GNUC_UNUSED)
@@ -43,63 +45,90 @@ static int compare_jobs(const void *a, const void *b, void *unused G_GNUC_UNUSED
     return compare((int64_t)((const Job *)a)->id, (int64_t)((const Job *)b)->id);
 }
 
-/* GLib's sorted insertion allocates a second sequence, which the usual case has no need of. */
-static GSequenceIter *insert(GSequence *sequence, void *item, GCompareDataFunc order)
-{
-    return g_sequence_is_empty(sequence) ? g_sequence_append(sequence, item)
-                                         : g_sequence_insert_sorted(sequence, item, order, NULL);
-}
+/* Intrusive trees, since a node that one thread allocated and another freed would cost each job
+ * more than all the rest of this file. */
+/* NOLINTBEGIN(clang-analyzer-core.NullDereference): it cannot see the trees' invariants */
+RB_GENERATE_INTERNAL(AccountTree, Account, place, compare_accounts, G_GNUC_UNUSED static)
+RB_GENERATE_INTERNAL(BandTree, Band, place, compare_bands, G_GNUC_UNUSED static)
+/* NOLINTEND(clang-analyzer-core.NullDereference) */
 
 void queue_init(Queue *queue)
 {
-    *queue = (Queue){.accounts = g_sequence_new(NULL)};
+    *queue = (Queue){0};
 }
 
 void queue_clear(Queue *queue)
 {
-    g_assert(queue->length == 0);
-    g_sequence_free(queue->accounts);
+    g_assert(queue->length == 0 && RB_EMPTY(&queue->accounts));
 }
 
 void tenant_init(Tenant *tenant, Account *account, uint64_t domain)
 {
-    *tenant = (Tenant){.account = account, .domain = domain, .bands = g_hash_table_new(NULL, NULL)};
+    *tenant = (Tenant){.account = account,
+                       .domain = domain,
+                       .usual_band = g_new0(Band, 1),
+                       .other_bands = g_hash_table_new(NULL, NULL)};
 }
 
 void tenant_clear(Tenant *tenant)
 {
-    g_assert(g_hash_table_size(tenant->bands) == 0);
-    g_hash_table_unref(tenant->bands);
+    g_assert(!tenant->usual_band->tenant && g_hash_table_size(tenant->other_bands) == 0);
+    g_hash_table_unref(tenant->other_bands);
+    g_free(tenant->usual_band);
+}
+
+static Band *find_band(const Tenant *tenant, int32_t priority)
+{
+    if (tenant->usual_band->tenant && tenant->usual_band->priority == priority)
+        return tenant->usual_band;
+    return g_hash_table_lookup(tenant->other_bands, GINT_TO_POINTER(priority));
+}
+
+static void place_account(Queue *queue, Account *account)
+{
+    account->turn = ++queue->turns;
+    RB_INSERT(AccountTree, &queue->accounts, account);
+}
+
+static void place_band(Queue *queue, Band *band)
+{
+    band->share_ns = band->tenant->share_ns;
+    band->turn = ++queue->turns;
+    RB_INSERT(BandTree, &band->tenant->account->bands, band);
 }
 
 static Band *open_band(Queue *queue, Tenant *tenant, int32_t priority)
 {
-    Band *band = g_hash_table_lookup(tenant->bands, GINT_TO_POINTER(priority));
+    Band *band = find_band(tenant, priority);
     Account *account = tenant->account;
 
     if (band)
         return band;
-    if (!account->place) {
+    if (RB_EMPTY(&account->bands)) {
         account->share_ns = MAX(account->share_ns, queue->floor_ns);
-        account->place = insert(queue->accounts, account, compare_accounts);
+        place_account(queue, account);
     }
     tenant->share_ns = MAX(tenant->share_ns, account->floor_ns);
-    band = g_new(Band, 1);
-    *band = (Band){.tenant = tenant, .priority = priority, .share_ns = tenant->share_ns};
-    band->place = insert(account->bands, band, compare_bands);
-    g_hash_table_insert(tenant->bands, GINT_TO_POINTER(priority), band);
+    band = tenant->usual_band;
+    if (band->tenant)
+        g_hash_table_insert(tenant->other_bands, GINT_TO_POINTER(priority), band = g_new(Band, 1));
+    *band = (Band){.tenant = tenant, .priority = priority};
+    place_band(queue, band);
     return band;
 }
 
-static void close_band(Band *band)
+static void close_band(Queue *queue, Band *band)
 {
-    Account *account = band->tenant->account;
+    Tenant *tenant = g_steal_pointer(&band->tenant);
+    Account *account = tenant->account;
 
-    g_hash_table_remove(band->tenant->bands, GINT_TO_POINTER(band->priority));
-    g_sequence_remove(band->place);
-    g_free(band);
-    if (g_sequence_is_empty(account->bands))
-        g_clear_pointer(&account->place, g_sequence_remove);
+    RB_REMOVE(BandTree, &account->bands, band);
+    if (RB_EMPTY(&account->bands))
+        RB_REMOVE(AccountTree, &queue->accounts, account);
+    if (band != tenant->usual_band) {
+        g_hash_table_remove(tenant->other_bands, GINT_TO_POINTER(band->priority));
+        g_free(band);
+    }
 }
 
 static void count_wanting(Queue *queue, GpuMask gpus, int change)
@@ -121,7 +150,7 @@ static Flow *open_flow(Queue *queue, Band *band, GpuMask gpus)
         if (flow->gpus == gpus)
             return flow;
     }
-    flow = g_new(Flow, 1);
+    flow = band->usual_flow.band ? g_new(Flow, 1) : &band->usual_flow;
     *flow = (Flow){.band = band, .gpus = gpus};
     list_append(&band->flows, &flow->link, flow);
     count_wanting(queue, gpus, +1);
@@ -130,13 +159,14 @@ static Flow *open_flow(Queue *queue, Band *band, GpuMask gpus)
 
 static void close_flow(Queue *queue, Flow *flow)
 {
-    Band *band = flow->band;
+    Band *band = g_steal_pointer(&flow->band);
 
     count_wanting(queue, flow->gpus, -1);
     g_queue_unlink(&band->flows, &flow->link);
-    g_free(flow);
+    if (flow != &band->usual_flow)
+        g_free(flow);
     if (band->flows.length == 0)
-        close_band(band);
+        close_band(queue, band);
 }
 
 void queue_push(Queue *queue, Job *job)
@@ -148,7 +178,7 @@ void queue_push(Queue *queue, Job *job)
         list_append(&flow->in_order, &job->link, job);
     } else {
         flow->late = flow->late ?: g_sequence_new(NULL);
-        job->late_place = insert(flow->late, job, compare_jobs);
+        job->late_place = g_sequence_insert_sorted(flow->late, job, compare_jobs, NULL);
     }
     job->flow = flow;
     queue->length++;
@@ -190,20 +220,16 @@ static Job *oldest_for(const Band *band, unsigned gpu)
     return oldest;
 }
 
-#define sequence_for_each(iter, sequence)                                                          \
-    for (GSequenceIter *iter = g_sequence_get_begin_iter(sequence); !g_sequence_iter_is_end(iter); \
-         iter = g_sequence_iter_next(iter))
-
 Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, void *data),
                  void *data)
 {
+    Account *account;
+    Band *band;
+
     if (!(queue->wanted & gpu_bit(gpu)))
         return NULL;
-    sequence_for_each(account_place, queue->accounts) {
-        Account *account = g_sequence_get(account_place);
-
-        sequence_for_each(band_place, account->bands) {
-            const Band *band = g_sequence_get(band_place);
+    RB_FOREACH(account, AccountTree, &queue->accounts) {
+        RB_FOREACH(band, BandTree, &account->bands) {
             Job *job = oldest_for(band, gpu);
             OfferAnswer answered = job ? answer(job, data) : OFFER_PASS;
 
@@ -220,17 +246,19 @@ Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, voi
     return NULL;
 }
 
-void queue_charge(Tenant *tenant, int32_t priority, int64_t gpu_ns)
+void queue_charge(Queue *queue, Tenant *tenant, int32_t priority, int64_t gpu_ns)
 {
-    Band *band = g_hash_table_lookup(tenant->bands, GINT_TO_POINTER(priority));
+    Band *band = find_band(tenant, priority);
     Account *account = tenant->account;
 
     tenant->share_ns += gpu_ns;
     account->share_ns += gpu_ns;
     if (band) {
-        band->share_ns = tenant->share_ns;
-        g_sequence_sort_changed(band->place, compare_bands, NULL);
+        RB_REMOVE(BandTree, &account->bands, band);
+        place_band(queue, band);
     }
-    if (account->place)
-        g_sequence_sort_changed(account->place, compare_accounts, NULL);
+    if (!RB_EMPTY(&account->bands)) {
+        RB_REMOVE(AccountTree, &queue->accounts, account);
+        place_account(queue, account);
+    }
 }

@@ -6,7 +6,8 @@
 #include "daemon/queue/job.h"
 
 typedef struct {
-    GSequence *accounts;
+    RB_HEAD(AccountTree, Account) accounts;
+    uint64_t turns;
     int64_t floor_ns; /* the share of the account that was last served */
     size_t length;
     GpuMask wanted; /* the GPUs that some queued job could run on */
@@ -35,4 +36,4 @@ Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, voi
                  void *data);
 
 /* Counts GPU time against a connection and its user. A negative time corrects an estimate. */
-void queue_charge(Tenant *tenant, int32_t priority, int64_t gpu_ns);
+void queue_charge(Queue *queue, Tenant *tenant, int32_t priority, int64_t gpu_ns);

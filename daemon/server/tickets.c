@@ -225,6 +225,8 @@ void ticket_finish(Ticket *ticket, int64_t now_ns)
 
 static void take_back(Ticket *ticket, int64_t now_ns)
 {
+    prefetch(ticket, sizeof *ticket);
+
     Connection *connection = ticket->connection;
 
     g_queue_unlink(&connection->tickets, &ticket->link);

@@ -13,6 +13,7 @@
 #define SHARE_NS (100 * NS_PER_US)
 #define SURVEY_INTERVAL_NS (500 * NS_PER_MS)
 #define QUOTA_RETRY_NS (10 * NS_PER_MS)
+#define USUAL_RECORD_BYTES 448
 
 typedef struct {
     Gpu *gpu;
@@ -153,6 +154,8 @@ static OfferAnswer weigh(Job *job, void *data)
     Round *round = data;
     Gpu *gpu = round->gpu;
 
+    prefetch(job, sizeof *job);
+    prefetch(job->record, USUAL_RECORD_BYTES);
     round->offered = true;
     round->seat = NULL;
     if (gpu->sickness)
