@@ -44,6 +44,7 @@ add_subdirectory(daemon)
 add_subdirectory(kernels)
 add_subdirectory(client/lib)
 add_subdirectory(client/cli)
+add_subdirectory(client/python)
 
 if(GPUQ_INSTALL AND NOT SKBUILD)
     include(cmake/Install.cmake)

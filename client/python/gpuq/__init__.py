@@ -1,0 +1,92 @@
+"""Run CUDA kernels through gpuqd, with no CUDA library and no context in this process.
+
+saxpy = gpuq.Source(text).kernel("saxpy")
+with gpuq.connect() as gpu:
+    gpu.run(saxpy.job(np.int32(n), np.float32(2), gpuq.In(x), gpuq.InOut(y), grid=4, block=256))
+"""
+
+from ._arguments import Struct, TensorMap
+from ._buffers import Address, Buffer, In, InOut, Out, Resident, Scratch
+from ._builtins import Compare, Eigh, Matmul, Reduce, Transposed
+from ._client import Client, Device, connect
+from ._errors import (
+    Busy,
+    Cancelled,
+    CheckFailed,
+    CompileError,
+    Denied,
+    Disconnected,
+    Error,
+    Expired,
+    Fault,
+    Interrupted,
+    Invalid,
+    LocalError,
+    Timeout,
+    TooLarge,
+)
+from ._future import Future
+from ._job import Copy, Job, Launch, Options, SetSymbol, Step
+from ._modules import Kernel, Module, Source
+from ._native import version as __version__
+from ._result import Result, Times, Timing
+from ._sweep import sweep
+from ._table import Row, Table
+from ._triton import TritonKernel
+
+__all__ = [
+    "Address",
+    "Buffer",
+    "Busy",
+    "Cancelled",
+    "CheckFailed",
+    "Client",
+    "Compare",
+    "CompileError",
+    "Copy",
+    "Denied",
+    "Device",
+    "Disconnected",
+    "Eigh",
+    "Error",
+    "Expired",
+    "Fault",
+    "Future",
+    "In",
+    "InOut",
+    "Interrupted",
+    "Invalid",
+    "Job",
+    "Kernel",
+    "Launch",
+    "LocalError",
+    "Matmul",
+    "Module",
+    "Options",
+    "Out",
+    "Reduce",
+    "Resident",
+    "Result",
+    "Row",
+    "Scratch",
+    "SetSymbol",
+    "Source",
+    "Step",
+    "Struct",
+    "Table",
+    "TensorMap",
+    "Timeout",
+    "Times",
+    "Timing",
+    "TooLarge",
+    "Transposed",
+    "TritonKernel",
+    "__version__",
+    "connect",
+    "sweep",
+]
+
+# Tracebacks and pickles use the public names.
+for _name in __all__:
+    if _name != "__version__":
+        globals()[_name].__module__ = __name__

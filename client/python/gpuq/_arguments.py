@@ -1,0 +1,152 @@
+"""A kernel's arguments."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._buffers import Address, Buffer, Compound, In, InOut, Out, Resident, Scratch, address_of
+from ._errors import Invalid
+
+Argument = Buffer | Compound | np.generic | bytes | ctypes.Structure | None
+
+# What the extension takes as it is.
+PLAIN = frozenset(
+    {In, Out, InOut, Scratch, bytes, type(None)}
+    | {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
+)
+
+# CUtensorMapDataType, by NumPy's name. Other types are moved as unsigned integers of their size.
+_TENSOR_TYPES = {"int32": 3, "int64": 5, "float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}
+_TENSOR_TYPES_BY_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}
+
+
+def _bytes_of(value: object) -> bytes | None:
+    if isinstance(value, np.generic):
+        return None if value.dtype.kind == "U" or value.dtype.hasobject else value.tobytes()
+    if isinstance(value, bytes | bytearray | ctypes.Structure | ctypes._SimpleCData):
+        return bytes(value)
+    return None
+
+
+def _advice(value: object) -> str:
+    if isinstance(value, bool):
+        return f"a Python bool, whose width is not known; write np.bool_({value})"
+    if isinstance(value, int):
+        return (
+            f"a Python int, whose width is not known; write np.int32({value}) or np.int64({value})"
+        )
+    if isinstance(value, float):
+        return (
+            "a Python float, whose width is not known; "
+            f"write np.float32({value}) or np.float64({value})"
+        )
+    if isinstance(value, np.ndarray):
+        return "an unmarked array; write gpuq.In(a), gpuq.Out(a) or gpuq.InOut(a)"
+    if isinstance(value, Resident):
+        return "an unmarked resident; write gpuq.In(r) to read it, or gpuq.InOut(r) to write it"
+    return (
+        f"a {type(value).__name__}; expected a NumPy scalar, bytes, None, "
+        "or an array marked In, Out or InOut"
+    )
+
+
+def lower(value: object, index: int) -> object:
+    """An argument as the extension takes it."""
+    if type(value) in PLAIN or isinstance(value, Buffer):
+        return value
+    if isinstance(value, Compound):
+        return (value,)
+    if (data := _bytes_of(value)) is None:
+        raise TypeError(f"argument {index} is {_advice(value)}")
+    return data
+
+
+class Struct(Compound):
+    """A struct passed by value, with buffers' addresses written into it.
+
+    `data` is a NumPy record, a ctypes structure or bytes. `pointers` maps a field's name, or a byte
+    offset, to the buffer whose address goes there.
+    """
+
+    def __init__(self, data: Any, pointers: Mapping[Any, Buffer | Address]) -> None:
+        record = data[()] if isinstance(data, np.ndarray) else data
+        if (packed := _bytes_of(record)) is None:
+            raise TypeError("Struct takes one NumPy record, a ctypes structure or bytes")
+        self._data = packed
+        self._pointers = {
+            self._offset(record, field): address_of(place) for field, place in pointers.items()
+        }
+
+    @staticmethod
+    def _offset(record: Any, field: int | str) -> int:
+        if not isinstance(field, str):
+            return field
+        if isinstance(record, ctypes.Structure) and hasattr(type(record), field):
+            offset, size = (
+                getattr(getattr(type(record), field), key) for key in ("offset", "size")
+            )
+        elif isinstance(record, np.void) and (fields := record.dtype.fields) and field in fields:
+            offset, size = fields[field][1], fields[field][0].itemsize
+        else:
+            raise Invalid(f"the struct has no field {field!r}")
+        if size != 8:
+            raise Invalid(f"an address takes 8 bytes, but field {field!r} has {size}")
+        return int(offset)
+
+    def _buffers(self) -> list[Buffer]:
+        return [address.buffer for address in self._pointers.values()]
+
+    def _bind(self, task: _native.Task, index: int) -> None:
+        task.structure(index, self._data)
+        for at, address in self._pointers.items():
+            task.address(index, at, address.buffer, address.offset_bytes)
+
+
+class TensorMap(Compound):
+    """A tiled CUtensorMap over all of a buffer, whose array gives the shape and the type.
+
+    `box` is in NumPy's order, outermost first. The other options are the values of the enums of
+    cuTensorMapEncodeTiled().
+    """
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        box: Sequence[int],
+        *,
+        data_type: int | None = None,
+        element_strides: Sequence[int] | None = None,
+        interleave: int = 0,
+        swizzle: int = 0,
+        l2_promotion: int = 0,
+        oob_fill: int = 0,
+    ) -> None:
+        self._address = address_of(buffer)
+        data = self._address.buffer._data
+        steps = element_strides or [1] * len(box)
+        if not len(data.shape) == len(box) == len(steps):
+            raise Invalid(f"the box and element strides need {len(data.shape)} numbers each")
+        if data_type is None:
+            data_type = _TENSOR_TYPES.get(
+                data.dtype.name, _TENSOR_TYPES_BY_SIZE.get(data.dtype.itemsize)
+            )
+        if data_type is None:
+            raise Invalid(f"a tensor map cannot hold {data.dtype}")
+        self._enums = (data_type, interleave, swizzle, l2_promotion, oob_fill)
+        self._axes: list[tuple[int, int, int, int]] = []
+        stride_bytes = data.dtype.itemsize
+        for size, extent, step in reversed(list(zip(data.shape, box, steps, strict=True))):
+            self._axes.append((size, stride_bytes, extent, step))
+            stride_bytes *= size
+
+    def _buffers(self) -> list[Buffer]:
+        return [self._address.buffer]
+
+    def _bind(self, task: _native.Task, index: int) -> None:
+        address = self._address
+        task.tensor_map(index, address.buffer, address.offset_bytes, self._axes, *self._enums)

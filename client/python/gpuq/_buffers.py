@@ -1,0 +1,287 @@
+"""Markers, which say what a job does with an array, and residents."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _native
+from ._errors import Invalid
+from ._waiting import interruptibly
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+Array = NDArray[Any]
+Shape = int | Sequence[int]
+
+# gpuq_type, by NumPy's name; bfloat16 is that of ml_dtypes.
+TYPES = {"float32": 1, "float64": 2, "float16": 3, "bfloat16": 4, "int32": 5, "int64": 6}
+_DEFAULT_TOLERANCE = -1.0
+_usable_dtypes: set[np.dtype[Any]] = set()
+
+
+def check_dtype(dtype: np.dtype[Any], what: str) -> None:
+    if dtype.hasobject:
+        raise TypeError(f"{what} holds Python objects; convert it with .astype(np.float32) or such")
+    if not dtype.isnative:
+        raise Invalid(
+            f"{what} is in another machine's byte order; "
+            "convert it with a.astype(a.dtype.newbyteorder('='))"
+        )
+    if dtype.names is None:
+        _usable_dtypes.add(dtype)
+
+
+def check_array(array: object, what: str, written: bool) -> None:
+    if not isinstance(array, np.ndarray):
+        raise TypeError(
+            f"{what} takes a NumPy array, not {type(array).__name__}; "
+            "make one with np.asarray(value, dtype)"
+        )
+    flags = array.flags
+    if not flags.c_contiguous:
+        fix = "np.ascontiguousarray(a)" + (", and read the result from that" if written else "")
+        if flags.f_contiguous:
+            fix += "; or, if the kernel expects column-major order, a.T"
+        raise Invalid(f"the array for {what} is not C-contiguous; pass {fix}")
+    if written and not flags.writeable:
+        raise Invalid(f"the array for {what} is read-only; pass a.copy()")
+    if array.dtype not in _usable_dtypes:
+        check_dtype(array.dtype, f"the array for {what}")
+
+
+class Shaped:
+    """Something with a shape and a type, whose data may not be in this process."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike) -> None:
+        sizes = shape if isinstance(shape, Sequence) else [shape]
+        self.shape = tuple(map(operator.index, sizes))
+        self.dtype = np.dtype(dtype)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        check_dtype(self.dtype, "the dtype")
+        if any(size < 0 for size in self.shape):
+            raise Invalid(f"a shape has no negative sizes; got {self.shape}")
+
+
+class Resident(Shaped):
+    """An array that stays on one GPU between jobs, from `Client.resident` or `Client.upload`.
+
+    A job reads it as `In(resident)` and writes it as `InOut(resident)`.
+    """
+
+    def __init__(
+        self, client: Client, shape: Shape, dtype: DTypeLike, device: str | None = None
+    ) -> None:
+        super().__init__(shape, dtype)
+        self._client = client
+        self._capsule: object | None
+        self._capsule, self.device = interruptibly(client._connection.resident, self.nbytes, device)
+
+    @property
+    def _handle(self) -> object:
+        if (capsule := self._capsule) is None:
+            raise Invalid("the resident has been freed")
+        return capsule
+
+    def _check_range(self, array: Array, start: int) -> None:
+        if array.dtype != self.dtype:
+            raise Invalid(f"the resident is {self.dtype}, but the array is {array.dtype}")
+        if not 0 <= start <= math.prod(self.shape) - array.size:
+            raise Invalid(f"{array.size} elements from {start} do not fit in {self.shape}")
+
+    def upload(self, array: Array, start: int = 0) -> None:
+        """Overwrites its elements from `start`, after the jobs already submitted on it."""
+        check_array(array, "upload", False)
+        self._check_range(array, start)
+        interruptibly(_native.upload, self._handle, start * self.dtype.itemsize, array)
+
+    def download(self, out: Array | None = None, start: int = 0) -> Array:
+        """Fills `out` from element `start`, after the jobs already submitted on it."""
+        if out is None:
+            shape = max(math.prod(self.shape) - start, 0) if start else self.shape
+            out = np.empty(shape, self.dtype)
+        check_array(out, "download", True)
+        self._check_range(out, start)
+        task = _native.Task(self._client._connection, False, None)
+        task.download(In(self), start * self.dtype.itemsize, out)
+        self._client._run(task)
+        return out
+
+    def free(self) -> None:
+        """Gives back the memory, once the jobs that use it have ended. So does dropping it."""
+        self._capsule = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a resident belongs to one connection and cannot be pickled; use an array")
+
+    def __repr__(self) -> str:
+        return f"<gpuq.Resident {self.dtype}{list(self.shape)} on {self.device}>"
+
+
+class Buffer:
+    """One buffer of a job. Steps that are given the same marker share the buffer."""
+
+    # The extension reads these three. It calls _attach() if the marker is more than its arrays.
+    _source: Array | None = None
+    _destination: Array | None = None
+    _special = False
+
+    _resident: Resident | None = None
+    _expectation: tuple[int, Array, float, float] | None = None
+
+    @property
+    def _data(self) -> Array | Shaped:
+        data = self._source if self._source is not None else self._destination
+        return data if data is not None else self._resident  # type: ignore[return-value]
+
+    def at(self, offset_bytes: int) -> Address:
+        """An address inside the buffer."""
+        return Address(self, offset_bytes)
+
+    def _attach(self, task: _native.Task) -> None:
+        if self._resident is not None:
+            task.resident(self, self._resident._handle, isinstance(self, InOut))
+        if self._expectation is not None:
+            task.expect(self, *self._expectation)
+
+    def _expect(self, values: ArrayLike, rtol: float | None, atol: float | None) -> None:
+        if (array := self._destination) is None:
+            raise Invalid("only an array can have expected values; download the resident instead")
+        expected = np.asarray(values)
+        if expected.shape != array.shape:
+            raise Invalid(f"the output's shape is {array.shape}, but {expected.shape} is expected")
+        with np.errstate(invalid="ignore"):
+            converted = np.ascontiguousarray(expected, array.dtype)
+        if np.shares_memory(converted, array):  # or the output would be compared with itself
+            converted = converted.copy()
+        if array.dtype.kind in "biu" and not np.array_equal(converted.ravel(), expected.ravel()):
+            raise Invalid(f"the expected values do not fit in the output's type, {array.dtype}")
+        # Complex numbers are compared part by part.
+        code = TYPES.get(array.real.dtype.name, 0)
+        if not code and (rtol or atol):
+            raise Invalid(f"{array.dtype} is compared exactly, so it takes no tolerance")
+        if not all(bound is None or bound >= 0 for bound in (rtol, atol)):
+            raise Invalid(f"tolerances are 0 or more; got rtol={rtol}, atol={atol}")
+        rtol, atol = (_DEFAULT_TOLERANCE if bound is None else bound for bound in (rtol, atol))
+        self._expectation = (code, converted, rtol, atol)
+        self._special = True
+
+    def __repr__(self) -> str:
+        return f"gpuq.{type(self).__name__}({self._data.dtype}{list(self._data.shape)})"
+
+
+class In(Buffer):
+    """An array, or a resident, that the job reads. It must not change until the job ends."""
+
+    def __init__(self, array: Array | Resident) -> None:
+        if type(array) is Resident:
+            self._resident, self._special = array, True
+        else:
+            check_array(array, "In", False)
+            self._source = array  # type: ignore[assignment]
+
+
+class Out(Buffer):
+    """An array that the job fills. The buffer starts as zeros.
+
+    With `expect`, the job fails unless |actual - expect| <= atol + rtol |expect| throughout.
+    """
+
+    def __init__(
+        self,
+        array: Array,
+        *,
+        expect: ArrayLike | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> None:
+        if isinstance(array, Resident):
+            raise TypeError("a resident keeps its contents, so a job writes it as InOut(resident)")
+        check_array(array, "Out", True)
+        self._destination = array
+        if expect is not None:
+            self._expect(expect, rtol, atol)
+
+
+class InOut(Buffer):
+    """An array, or a resident, that the job changes. With `to`, the result goes there instead."""
+
+    def __init__(
+        self,
+        array: Array | Resident,
+        to: Array | None = None,
+        *,
+        expect: ArrayLike | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> None:
+        if isinstance(array, Resident):
+            if to is not None:
+                raise Invalid("a resident is changed in place; download it afterwards")
+            self._resident, self._special = array, True
+        elif to is None:
+            check_array(array, "InOut", True)
+            self._source = self._destination = array
+        else:
+            check_array(array, "InOut", False)
+            check_array(to, "InOut's `to`", True)
+            if to.nbytes != array.nbytes:
+                raise Invalid(f"InOut's array has {array.nbytes} bytes, but `to` has {to.nbytes}")
+            self._source, self._destination = array, to
+        if expect is not None:
+            self._expect(expect, rtol, atol)
+
+
+class Scratch(Buffer, Shaped):
+    """Memory that starts as zeros and is dropped when the job ends."""
+
+    _special = True
+
+    def __init__(self, shape: Shape, dtype: DTypeLike = np.uint8) -> None:
+        Shaped.__init__(self, shape, dtype)
+
+    @property
+    def _data(self) -> Shaped:
+        return self
+
+    def _attach(self, task: _native.Task) -> None:
+        task.scratch(self, self.nbytes)
+
+
+class Compound:
+    """An argument that holds the addresses of buffers."""
+
+    def _buffers(self) -> list[Buffer]:
+        raise NotImplementedError
+
+    def _bind(self, task: _native.Task, index: int) -> None:
+        raise NotImplementedError
+
+
+class Address(Compound):
+    """A buffer and an offset into it, from `Buffer.at`."""
+
+    def __init__(self, buffer: Buffer, offset_bytes: int) -> None:
+        if not 0 <= offset_bytes <= buffer._data.nbytes:
+            raise Invalid(f"byte {offset_bytes} is outside a buffer of {buffer._data.nbytes}")
+        self.buffer = buffer
+        self.offset_bytes = offset_bytes
+
+    def _buffers(self) -> list[Buffer]:
+        return [self.buffer]
+
+    def _bind(self, task: _native.Task, index: int) -> None:
+        task.structure(index, bytes(8))
+        task.address(index, 0, self.buffer, self.offset_bytes)
+
+
+def address_of(place: Buffer | Address) -> Address:
+    if not isinstance(place, Buffer | Address):
+        raise TypeError(f"expected In, Out, InOut or Scratch, not {type(place).__name__}")
+    return place.at(0) if isinstance(place, Buffer) else place

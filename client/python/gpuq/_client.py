@@ -1,0 +1,245 @@
+"""A connection to gpuqd."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import threading
+import warnings
+import weakref
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _native
+from ._buffers import Array, Resident, Shape, Shaped, check_array
+from ._builtins import Compare, Eigh, Matmul, Operand, Reduce, Reduction
+from ._compilers import Compilers
+from ._errors import Invalid
+from ._future import Courier, Future
+from ._job import Job, Options
+from ._modules import Loaded, Module
+from ._result import Result, Timing
+from ._waiting import interruptibly
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Device(NamedTuple):
+    uuid: str
+    sm: int  # the compute capability, as 90 for 9.0
+
+
+@functools.cache
+def _find_daemon() -> str:
+    """The gpuqd that came with the package is of its version, so it is preferred to $PATH's."""
+    import importlib.metadata
+
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for file in importlib.metadata.files("gpuq") or ():
+            if file.name == "gpuqd" and os.access(path := str(file.locate()), os.X_OK):
+                return os.path.realpath(path)
+    return "gpuqd"
+
+
+def _stop(courier: Courier, compilers: Compilers, pid: int) -> None:
+    if os.getpid() == pid:
+        compilers.close()
+        courier.stop()
+
+
+class Client:
+    """One connection, from `connect`. Any thread may use it; a child of fork() may not.
+
+    Leaving a `with` block waits for the outstanding jobs, or cancels them if there is an exception.
+    They are also cancelled when the interpreter exits.
+    """
+
+    def __init__(self, connection: _native.Connection, socket: str) -> None:
+        devices, self.simulated = connection.describe()
+        self.devices = tuple(Device(*device) for device in devices)
+        self._connection = connection
+        self._modules: weakref.WeakKeyDictionary[Module, Loaded] = weakref.WeakKeyDictionary()
+        self._loading: weakref.WeakKeyDictionary[Module, threading.Lock]
+        self._loading = weakref.WeakKeyDictionary()
+        self._pid = os.getpid()
+        self._courier = Courier(connection)
+        self._compilers = Compilers(socket)
+        self._finalizer = weakref.finalize(self, _stop, self._courier, self._compilers, self._pid)
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close(cancel=kind is not None)
+
+    def flush(self) -> None:
+        """Waits until every job has ended and its future's callbacks have returned."""
+        if os.getpid() == self._pid:
+            self._courier.flush()
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Waits for the outstanding jobs, or cancels them, and disconnects. Ctrl-C cancels them."""
+        try:
+            if not cancel:
+                self.flush()
+        except KeyboardInterrupt:
+            self.close(cancel=True)
+            raise
+        self._finalizer()
+        self._modules.clear()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a client cannot be pickled; send the job, and connect where it arrives")
+
+    # ---- Jobs
+
+    def _build(self, job: Job) -> _native.Task:
+        if not isinstance(job, Job):
+            raise TypeError(f"expected kernel.job(...) or Job(step, ...), not {type(job).__name__}")
+        return job._build(self)
+
+    @staticmethod
+    def _run(task: _native.Task) -> Result:
+        record = task.run()
+        if record[0]:
+            raise Result(record)._error()
+        return Result(record)
+
+    def run(self, job: Job) -> Result:
+        """Runs a job, and raises its error unless it ends `ok`. Ctrl-C cancels it."""
+        return self._run(self._build(job))
+
+    def submit(self, job: Job) -> Future:
+        """Queues a job. Past `max_in_flight`, this waits for room."""
+        future = Future()
+        future._task = task = self._build(job)
+        future._client = self
+        pending = self._courier.pending
+        try:
+            pending.add(future)
+            task.submit(future)
+        except BaseException:
+            pending.discard(future)
+            future._ask_to_cancel()  # Ctrl-C can come just after the job was accepted
+            raise
+        return future
+
+    def check(self, job: Job) -> Result:
+        """Runs a job alone, looking for stray writes, changed inputs and unwritten outputs."""
+        return self.run(job.replace(check=True))
+
+    def bench(self, job: Job, repeats: int = 20, **options: Unpack[Options]) -> Timing:
+        """Times a job's steps with the GPU to itself. Its warnings become Python's."""
+        if repeats < 1:
+            raise Invalid(f"repeats is 1 or more, not {repeats}")
+        result = self.run(job.replace(**options).replace(bench=repeats))
+        for warning in result.warnings:
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
+        assert result.timing is not None
+        return result.timing
+
+    # ---- Modules
+
+    def _load(self, module: Module) -> Loaded:
+        loaded = self._modules.get(module)
+        # A source is compiled again if a new name has been asked of it.
+        if loaded is None or len(loaded.symbols) != len(module._asked):
+            loaded = self._load_once(module)
+        return loaded
+
+    def _load_once(self, module: Module) -> Loaded:
+        if os.getpid() != self._pid:
+            raise Invalid("a client does not survive fork(); connect again in the child")
+        with self._loading.setdefault(module, threading.Lock()):
+            loaded = self._modules.get(module)
+            if loaded is None or len(loaded.symbols) != len(module._asked):
+                loaded = self._modules[module] = module._load(self)
+            return loaded
+
+    def load(self, module: Module) -> str:
+        """Compiles and sends a module now, not with its first job. Returns NVRTC's warnings."""
+        return self._load(module).log
+
+    def inspect(self, module: Module) -> dict[str, Any]:
+        """Describes a module's kernels, as `gpuq inspect --json` does."""
+        return dict(json.loads(interruptibly(_native.inspect, self._load(module).handle)))
+
+    # ---- Memory
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """An uninitialised array that this client's jobs use without a copy."""
+        layout = Shaped(shape, dtype)
+        memory: Any = self._connection.alloc(layout.nbytes)
+        return np.ndarray(layout.shape, layout.dtype, memory)
+
+    def resident(
+        self, shape: Shape, dtype: DTypeLike, *, device: int | str | None = None
+    ) -> Resident:
+        """Zeros on a GPU: by default, the one with the most room. A job's residents share a GPU."""
+        return Resident(self, shape, dtype, None if device is None else str(device))
+
+    def upload(self, array: Array, *, device: int | str | None = None) -> Resident:
+        """A resident copy of an array."""
+        check_array(array, "upload", False)
+        resident = self.resident(array.shape, array.dtype, device=device)
+        resident.upload(array)
+        return resident
+
+    # ---- Built-ins. For a future, or for options, submit `Job(Matmul(a, b))` and so on.
+
+    def reduce(self, reduction: Reduction, x: Operand, y: Operand | None = None) -> Any:
+        """One NumPy scalar from all of `x`. `y` is the other side of a `dot`."""
+        return self.run(Job(Reduce(reduction, x, y))).outputs[-1][()]
+
+    def matmul(self, a: Operand, b: Operand) -> Array:
+        return self.run(Job(Matmul(a, b))).outputs[-1]
+
+    def eigh(self, a: Operand) -> tuple[Array, Array]:
+        """The eigenvalues and eigenvectors, as `numpy.linalg.eigh` gives them."""
+        *_, values, vectors = self.run(Job(Eigh(a))).outputs
+        return values, vectors
+
+    def compare(
+        self, actual: Operand, expected: Operand, *, rtol: float = 0.0, atol: float = 0.0
+    ) -> None:
+        """Raises `CheckFailed` unless |actual - expected| <= atol + rtol |expected| throughout."""
+        self.run(Job(Compare(actual, expected, rtol=rtol, atol=atol)))
+
+    # ---- The daemon
+
+    def request(self, op: str, **fields: object) -> dict[str, Any]:
+        """Sends one control message, such as `status`, and returns the answer."""
+        message = json.dumps({"op": op, **fields})
+        return dict(json.loads(interruptibly(self._connection.request, message)))
+
+
+def connect(
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    private: bool = False,
+    autostart: bool = True,
+    max_in_flight: int = 1024,
+) -> Client:
+    """Connects to `socket`, to $GPUQ_SOCKET, to this user's own daemon or to the system's.
+
+    If no socket is named and no daemon answers, one is started for this user. A `private` client
+    shares a GPU address space with no other.
+    """
+    path = os.fsencode(socket) if socket is not None else b""
+    if socket is not None and not path:
+        raise Invalid("the socket's path is empty")
+    gpuqd = os.fsencode(_find_daemon()) if autostart and not path else b""
+    connection = interruptibly(_native.Connection, path, gpuqd, private, max_in_flight)
+    named = os.fsdecode(path) or os.environ.get("GPUQ_SOCKET", "")
+    return Client(connection, named and os.path.abspath(named))

@@ -1,0 +1,205 @@
+"""Jobs and their steps: plain descriptions, which can be pickled and run any number of times."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, TypedDict
+
+import numpy as np
+
+from . import _native
+from ._arguments import PLAIN, lower
+from ._buffers import Address, Array, Buffer, Compound, address_of
+from ._errors import Invalid
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._client import Client
+    from ._modules import Kernel, Loaded, Module
+
+Dimensions = int | tuple[int, ...]
+_LONGEST_S = 1e12
+
+
+class Options(TypedDict, total=False):
+    """A job's options. Times are in seconds."""
+
+    timeout: float  # the job's own time on the GPU; 60 by default
+    queue_limit: float  # its time in the queue; unlimited by default
+    priority: int  # among one user's jobs, higher goes first
+    device: int | str  # a GPU's index or UUID
+    check: bool
+    bench: int  # how many times to time it
+    warmup: int
+    flush_l2: bool
+
+
+_OPTIONS = frozenset(Options.__annotations__)
+_TUNING = frozenset({"check", "bench"})
+
+
+def _milliseconds(options: Options, name: str) -> int:
+    seconds = options.get(name)
+    if seconds is None:
+        return 0
+    if not float(seconds) > 0:  # type: ignore[arg-type]
+        raise Invalid(f"{name} is a number of seconds above 0, not {seconds!r}")
+    return math.ceil(min(float(seconds), _LONGEST_S) * 1000)  # type: ignore[arg-type]
+
+
+class Step:
+    """Part of a job."""
+
+    # The module that it uses, and whether the library can spread it over GPUs if it is alone.
+    _module: Module | None = None
+    _spreads = False
+
+    def _buffers(self) -> list[Buffer]:
+        raise NotImplementedError
+
+    def _transfers(self) -> list[tuple[object, Array | None, Array | None]]:
+        """Each buffer, with the arrays that it is read from and written to."""
+        return [(buffer, buffer._source, buffer._destination) for buffer in self._buffers()]
+
+    def _add_to(self, task: _native.Task, loaded: Loaded) -> None:
+        raise NotImplementedError
+
+
+class Launch(Step):
+    """From `Kernel.launch`."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        args: tuple[object, ...],
+        grid: Dimensions,
+        block: Dimensions,
+        shared: int,
+        cluster: Dimensions | None,
+        cooperative: bool,
+    ) -> None:
+        if not PLAIN.issuperset(map(type, args)):
+            args = tuple(lower(value, index) for index, value in enumerate(args))
+        self._kernel = kernel
+        self._module = kernel.module
+        self._call = (args, grid, block, shared, cluster, cooperative)
+
+    def _buffers(self) -> list[Buffer]:
+        buffers = []
+        for value in self._call[0]:
+            if isinstance(value, Buffer):
+                buffers.append(value)
+            elif isinstance(value, tuple) and isinstance(value[0], Compound):
+                buffers += value[0]._buffers()
+        return buffers
+
+    def _add_to(self, task: _native.Task, loaded: Loaded) -> None:
+        kernel = self._kernel
+        task.launch(loaded.handle, loaded.symbols.get(kernel.name, kernel._symbol), *self._call)
+
+
+class Copy(Step):
+    """Copies between two of a job's buffers: by default, all of `source`."""
+
+    def __init__(
+        self, to: Buffer | Address, source: Buffer | Address, size_bytes: int | None = None
+    ) -> None:
+        self._to, self._from = address_of(to), address_of(source)
+        rest = self._from.buffer._data.nbytes - self._from.offset_bytes
+        self._size_bytes = rest if size_bytes is None else size_bytes
+
+    def _buffers(self) -> list[Buffer]:
+        return [self._to.buffer, self._from.buffer]
+
+    def _add_to(self, task: _native.Task, loaded: Loaded) -> None:
+        to, source = self._to, self._from
+        task.copy(to.buffer, to.offset_bytes, source.buffer, source.offset_bytes, self._size_bytes)
+
+
+class SetSymbol(Step):
+    """Sets a `__constant__` or `__device__` variable for the job's later launches."""
+
+    def __init__(self, module: Module, name: str, value: Buffer) -> None:
+        if not isinstance(value, Buffer):
+            raise TypeError(f"the value for {name} is a marked array, such as gpuq.In(a)")
+        module._ask_for(f"&{name}")
+        self._module, self._name, self._value = module, name, value
+
+    def _buffers(self) -> list[Buffer]:
+        return [self._value]
+
+    def _add_to(self, task: _native.Task, loaded: Loaded) -> None:
+        symbol = loaded.symbols.get(f"&{self._name}", self._name.encode())
+        task.symbol(loaded.handle, symbol, self._value)
+
+
+class Job:
+    """Steps, which run in order on one GPU, and `Options`."""
+
+    __slots__ = ("options", "steps")
+
+    def __init__(self, *steps: Step, **options: Unpack[Options]) -> None:
+        for step in steps:
+            if not isinstance(step, Step):
+                raise TypeError(f"a job is made of steps, such as kernel.launch(...); got {step!r}")
+        if options and (unknown := options.keys() - _OPTIONS):
+            raise TypeError(f"no option {min(unknown)!r}; there are {', '.join(sorted(_OPTIONS))}")
+        self.steps = steps
+        self.options = options
+        if len(steps) > 1:
+            self._check_flow()
+
+    def replace(self, **options: Unpack[Options]) -> Job:
+        """The same steps, with other options."""
+        return Job(*self.steps, **(self.options | options))
+
+    def _buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for step in self.steps for buffer in step._buffers()))
+
+    def _check_flow(self) -> None:
+        """Arrays are read before the first step, so none can carry data from step to step."""
+        written: dict[object, Array] = {}
+        for index, step in enumerate(self.steps):
+            transfers = step._transfers()
+            for owner, source, _ in transfers:
+                if source is None or owner in written:
+                    continue
+                if any(np.shares_memory(source, array) for array in written.values()):
+                    raise Invalid(
+                        f"step {index} reads an array that an earlier step writes, and would see "
+                        "its old contents; give both steps the same marker, as in y = gpuq.Out(a)"
+                    )
+            written |= {owner: array for owner, _, array in transfers if array is not None}
+
+    def _build(self, client: Client) -> _native.Task:
+        steps, options = self.steps, self.options
+        spreads = len(steps) == 1 and steps[0]._spreads and not _TUNING & options.keys()
+        device = options.get("device")
+        task = _native.Task(client._connection, spreads, None if device is None else str(device))
+
+        # Every step must see the same load of a module, or a symbol would be set in another.
+        loads: dict[Module | None, Loaded] = {}
+        for step in steps:
+            module = step._module
+            if module is not None and module not in loads:
+                loads[module] = client._load(module)
+            step._add_to(task, loads.get(module))  # type: ignore[arg-type]
+
+        if options:
+            task.options(
+                _milliseconds(options, "timeout"),
+                _milliseconds(options, "queue_limit"),
+                options.get("priority", 0),
+            )
+            if _TUNING & options.keys():
+                task.tune(
+                    options.get("check", False),
+                    options.get("bench", 0),
+                    options.get("warmup", 3),
+                    options.get("flush_l2", False),
+                )
+        return task
+
+    def __repr__(self) -> str:
+        return f"<gpuq.Job of {len(self.steps)} step(s) over {self._buffers()}>"

@@ -1,0 +1,161 @@
+"""Modules and kernels. They belong to no connection: a client loads each when it first needs it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._arguments import Argument
+from ._errors import Invalid
+from ._job import Dimensions, Job, Launch, Options
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._client import Client
+
+
+class Loaded(NamedTuple):
+    """A module as one connection knows it."""
+
+    handle: object
+    symbols: dict[str, bytes]  # for the names that had been asked for
+    log: str
+
+
+class Module:
+    """A cubin, a fatbin or PTX, from a path or from bytes."""
+
+    def __init__(self, image: str | os.PathLike[str] | bytes | bytearray | memoryview) -> None:
+        if isinstance(image, str) and "\n" in image:
+            raise Invalid(
+                "Module takes a path or bytes; write Module(ptx.encode()) for PTX text, "
+                "and Source(text) for CUDA C++"
+            )
+        if isinstance(image, str | os.PathLike):
+            if Path(image).suffix.lower() == ".cu":
+                raise Invalid(f"{image} is CUDA C++; write Source.open(path)")
+            image = Path(image).read_bytes()
+        self._image = memoryview(image).tobytes()
+        self._asked: dict[str, None] = {}
+
+    def kernel(self, name: str = "") -> Kernel:
+        """The name can be left out if there is only one kernel."""
+        return Kernel(self, name)
+
+    def _ask_for(self, name: str) -> None:
+        """Notes a kernel, or `&variable`, that a job will use."""
+
+    def _load(self, client: Client) -> Loaded:
+        return Loaded(client._connection.load(self._image), {}, "")
+
+    def __deepcopy__(self, memo: object) -> Module:
+        return self
+
+
+class Source(Module):
+    """CUDA C++, which NVRTC compiles for the GPUs of the client that uses it. Results are cached.
+
+    Kernels and variables are named as in C++, such as `scale<float, 4>`. `path` names the text in
+    the log, and places its includes.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        *,
+        defines: Mapping[str, object] | None = None,
+        includes: Iterable[str | os.PathLike[str]] = (),
+        options: Iterable[str] = (),
+        path: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if not isinstance(text, str) or (text.endswith(".cu") and "\n" not in text):
+            raise TypeError(
+                "Source takes the text of a program; for a file, write Source.open(path)"
+            )
+        if isinstance(includes, str) or isinstance(options, str):
+            raise TypeError("includes and options are lists of strings")
+        self._text = text
+        self._defines = {name: _macro(value) for name, value in (defines or {}).items()}
+        self._includes = [os.path.abspath(directory) for directory in includes]
+        self._options = list(options)
+        self._path = os.path.abspath(path) if path else ""
+        self._asked = {}
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], **options: Any) -> Source:
+        """Reads a file. The options are those of `Source`."""
+        text = Path(path).read_text(encoding="utf-8", errors="surrogateescape")
+        return cls(text, path=path, **options)
+
+    def define(self, **macros: object) -> Source:
+        """The same text with more macros."""
+        return Source(
+            self._text,
+            defines=self._defines | macros,
+            includes=self._includes,
+            options=self._options,
+            path=self._path,
+        )
+
+    def _ask_for(self, name: str) -> None:
+        if name:
+            self._asked[name] = None
+
+    def _load(self, client: Client) -> Loaded:
+        names = list(self._asked)
+        image, symbols, log = client._compilers.compile(
+            self._text.encode(errors="surrogateescape"),
+            os.fsencode(self._path),
+            [f"{name}={value}".encode() for name, value in self._defines.items()],
+            [os.fsencode(directory) for directory in self._includes],
+            [os.fsencode(option) for option in self._options],
+            [name.encode() for name in names],
+        )
+        return Loaded(client._connection.load(image), dict(zip(names, symbols, strict=True)), log)
+
+
+def _macro(value: object) -> str:
+    """C spells True and False its own way."""
+    text = str(value)
+    return {"True": "1", "False": "0"}.get(text, text) if not isinstance(value, str) else text
+
+
+class Kernel:
+    """One kernel of a module."""
+
+    def __init__(self, module: Module, name: str = "") -> None:
+        module._ask_for(name)
+        self.module = module
+        self.name = name
+        self._symbol = name.encode()
+
+    def launch(
+        self,
+        *args: Argument,
+        grid: Dimensions,
+        block: Dimensions,
+        shared: int = 0,
+        cluster: Dimensions | None = None,
+        cooperative: bool = False,
+    ) -> Launch:
+        """One step for a `Job`. `shared` is dynamic shared memory, in bytes."""
+        return Launch(self, args, grid, block, shared, cluster, cooperative)
+
+    def job(
+        self,
+        *args: Argument,
+        grid: Dimensions,
+        block: Dimensions,
+        shared: int = 0,
+        cluster: Dimensions | None = None,
+        cooperative: bool = False,
+        **options: Unpack[Options],
+    ) -> Job:
+        """A job of one launch."""
+        return Job(Launch(self, args, grid, block, shared, cluster, cooperative), **options)
+
+    def __repr__(self) -> str:
+        return f"<gpuq.Kernel {self.name}>"

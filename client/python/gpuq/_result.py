@@ -1,0 +1,113 @@
+"""How a job ended."""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from ._errors import CODES, Error, class_for
+
+if TYPE_CHECKING:
+    from ._native import _Record
+
+
+class Times(NamedTuple):
+    """The seconds that a job spent in each stage."""
+
+    compile: float
+    queue: float
+    prepare: float
+    run: float
+    finish: float
+
+
+class Timing(NamedTuple):
+    """What `bench` measured, in seconds. The spread is from the first quartile to the third."""
+
+    median: float
+    spread: float
+    samples: tuple[float, ...]
+
+
+class Result:
+    """How a job ended. It can be pickled, with its outputs."""
+
+    __slots__ = ("_record",)
+
+    def __init__(self, record: _Record) -> None:
+        self._record = record
+
+    @classmethod
+    def _of(cls, error: Error) -> Result:
+        """For a job that may have been refused before it could run."""
+        code = CODES.get(error.status, -1)
+        return error.result or cls((code, error.message, error.log, "", 0, bytes(40), (), None))
+
+    @property
+    def ok(self) -> bool:
+        return self._record[0] == 0
+
+    @property
+    def status(self) -> str:
+        """`ok`, `fault`, `timeout` and so on."""
+        return "ok" if self.ok else class_for(self._record[0]).status
+
+    @property
+    def message(self) -> str:
+        return self._record[1]
+
+    @property
+    def log(self) -> str:
+        """What the kernels printed, or the compiler."""
+        return self._record[2]
+
+    @property
+    def device(self) -> str:
+        """The UUID of the GPU, if the job reached one."""
+        return self._record[3]
+
+    @property
+    def id(self) -> int:
+        """The daemon's number for the job."""
+        return self._record[4]
+
+    @property
+    def times(self) -> Times:
+        return Times(*(ns / 1e9 for ns in struct.unpack("5Q", self._record[5])))
+
+    @property
+    def outputs(self) -> tuple[NDArray[Any], ...]:
+        """The arrays that the job wrote, in the order in which it first names them.
+
+        Unless the job ended `ok`, this raises its error.
+        """
+        self.raise_for_status()
+        return self._record[6]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What did not fail the job but deserves a look."""
+        findings = self._record[7]
+        return findings[0] if findings else ()
+
+    @property
+    def timing(self) -> Timing | None:
+        """None unless the job was timed."""
+        findings = self._record[7]
+        if not findings or not findings[1]:
+            return None
+        _, samples_ns, median_ns, spread_ns = findings
+        return Timing(median_ns / 1e9, spread_ns / 1e9, tuple(ns / 1e9 for ns in samples_ns))
+
+    def raise_for_status(self) -> None:
+        if self._record[0]:
+            raise self._error()
+
+    def _error(self) -> Error:
+        return class_for(self._record[0])(self.message, self.log, self)
+
+    def __repr__(self) -> str:
+        said = f" {self.message!r}" if self.message else ""
+        return f"<gpuq.Result {self.status}{said} on {self.device or 'no GPU'}>"

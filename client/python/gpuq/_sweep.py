@@ -1,0 +1,223 @@
+"""Checking and timing every variant of a kernel."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import copy
+import dataclasses
+import itertools
+import os
+import threading
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._buffers import Array, Buffer, InOut, Out
+from ._client import Client, connect
+from ._errors import Denied, Disconnected, Error, Invalid, LocalError
+from ._job import Job, Options
+from ._journal import Journal, Keys
+from ._modules import Source
+from ._result import Result
+from ._table import Row, Table
+
+Parameters = dict[str, Any]
+# These say nothing about the variant, so a sweep that is resumed tries it again.
+UNSETTLED = frozenset({"busy", "cancelled", "disconnected", "expired", "interrupted"})
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What all variants share. It is sent once to each Dask worker."""
+
+    source: Source
+    make_job: Callable[[Source, Parameters], Job]
+    expected: tuple[Array | None, ...]
+    rtol: float | None
+    atol: float | None
+    options: Options
+
+    def job(self, parameters: Parameters) -> Job:
+        """Variants run side by side, so each gets arrays of its own for its outputs."""
+        job = self.make_job(self.source.define(**parameters), dict(parameters))
+        if not isinstance(job, Job):
+            raise TypeError(f"a sweep's function must return a Job, not {type(job).__name__}")
+        buffers = job._buffers()
+        if any(isinstance(buffer, InOut) and buffer._resident for buffer in buffers):
+            raise Invalid("a sweep's variants must not write a resident, which they would share")
+        outputs = [buffer for buffer in buffers if buffer._destination is not None]
+        if len(outputs) != len(self.expected):
+            raise Invalid(
+                f"the job has {len(outputs)} arrays marked Out or InOut, but {len(self.expected)} "
+                "are expected; give a tuple with an array, or None, for each"
+            )
+        # Only the markers of outputs are replaced; no array is copied.
+        memo: dict[int, Any] = {id(buffer): buffer for buffer in buffers}
+        for step in job.steps:
+            for owner, _, written in step._transfers():
+                if not isinstance(owner, Buffer):
+                    if written is not None:
+                        raise Invalid("in a sweep, mark a built-in's output as Out or Scratch")
+                    memo[id(owner)] = owner
+        for buffer, expected in zip(outputs, self.expected, strict=True):
+            memo[id(buffer)] = self._own_output(buffer, expected)
+        return Job(*copy.deepcopy(job.steps, memo), **(self.options | job.options))
+
+    def _own_output(self, buffer: Buffer, expected: Array | None) -> Buffer:
+        assert buffer._destination is not None
+        to = np.empty_like(buffer._destination)
+        if buffer._source is None:
+            return Out(to, expect=expected, rtol=self.rtol, atol=self.atol)
+        return InOut(buffer._source, to, expect=expected, rtol=self.rtol, atol=self.atol)
+
+    def judge(self, run: Callable[[Job], Result], parameters: Parameters) -> Row:
+        """Raises only what is wrong with the sweep or the machine, and not with the variant."""
+        job = self.job(parameters)
+        try:
+            result = run(job)
+        except (Denied, Disconnected, LocalError):
+            raise
+        except Error as error:
+            result = Result._of(error)
+        message = result.message
+        if result.status == "compile_error":
+            message = next((line for line in result.log.splitlines() if "error" in line), message)
+        timing = result.timing if result.ok else None
+        median, spread = (timing.median, timing.spread) if timing else (None, None)
+        return Row(
+            parameters, result.status, message, median, spread, result.device, result.log,
+            result.warnings,
+        )  # fmt: skip
+
+
+def _variants(
+    grid: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
+    where: Callable[[Parameters], bool] | None,
+) -> list[Parameters]:
+    if isinstance(grid, Mapping):
+        for name, values in grid.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise TypeError(f"the grid needs a list of values for {name}, such as [{values!r}]")
+        grid = [dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())]
+    plain = (
+        {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in each.items()
+        }
+        for each in grid
+    )
+    distinct = {repr(sorted(each.items())): each for each in plain}
+    return [each for each in distinct.values() if where is None or where(each)]
+
+
+def _judge_here(
+    client: Client, plan: Plan, variants: Sequence[Parameters], threads: int | None
+) -> Generator[tuple[int, Row], None, None]:
+    """Each thread compiles a variant and then waits for it, so the GPUs and the cores both work."""
+    running: set[concurrent.futures.Future[Result]] = set()
+    stopping = threading.Event()
+
+    def run(job: Job) -> Result:
+        running.add(future := client.submit(job))
+        try:
+            if stopping.is_set():
+                future.cancel()
+            return future.result()
+        finally:
+            running.discard(future)
+
+    threads = threads or len(os.sched_getaffinity(0)) + len(client.devices)
+    with concurrent.futures.ThreadPoolExecutor(threads, "gpuq-sweep") as pool:
+        try:
+            indices = {pool.submit(plan.judge, run, each): i for i, each in enumerate(variants)}
+            for judged in concurrent.futures.as_completed(indices):
+                yield indices[judged], judged.result()
+        finally:
+            stopping.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+            for future in running.copy():
+                future.cancel()
+
+
+def sweep(
+    source: Source,
+    grid: Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]],
+    job: Callable[[Source, Parameters], Job],
+    expected: ArrayLike | tuple[ArrayLike | None, ...],
+    *,
+    where: Callable[[Parameters], bool] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float = 2.0,
+    repeats: int = 10,
+    flush_l2: bool = False,
+    journal: str | os.PathLike[str] | None = None,
+    client: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Table:
+    """Compiles, checks and times every variant of a source, and returns a row for each.
+
+    grid      values for each macro, which are tried in every combination; or a list of variants
+    job       given the source with a variant's macros defined, and the variant, returns its job
+    expected  the right answer, or a tuple with one (or None) for each Out and InOut of the job
+    where     says which variants to try
+    timeout   the seconds after which one run is taken to hang
+    journal   a file that keeps each row, so that the same sweep goes on from where it stopped
+    client    a `gpuq.Client`, or a `distributed.Client`; by default, a private connection
+    threads   how many variants are under way at once; by default, one for each core and each GPU
+    progress  whether to show a bar; by default, only on a terminal or in a notebook
+    """
+    from tqdm.auto import tqdm
+
+    if not isinstance(source, Source):
+        raise TypeError("a sweep takes a gpuq.Source, such as Source.open(path)")
+    answers = expected if isinstance(expected, tuple) else (expected,)
+    if all(answer is None for answer in answers):
+        raise Invalid("a sweep needs the right answer, or a variant that does nothing would win")
+    if not 1 <= repeats <= 10000 or not timeout > 0:
+        raise Invalid(f"repeats is from 1 to 10,000 and timeout above 0; got {repeats}, {timeout}")
+    options = Options(check=True, bench=repeats, flush_l2=flush_l2, timeout=timeout)
+    arrays = tuple(None if answer is None else np.asarray(answer) for answer in answers)
+    plan = Plan(source, job, arrays, rtol, atol, options)
+    variants = _variants(grid, where)
+    kept = Journal(journal)
+
+    with contextlib.ExitStack() as stack:
+        if client is None:
+            client = stack.enter_context(connect(private=True))
+        local = isinstance(client, Client)
+        machine = (
+            (client.simulated, sorted({gpu.sm for gpu in client.devices})) if local else "dask"
+        )
+        key_of = Keys(machine)
+        keys = [key_of(each, plan.job(each)) if journal else "" for each in variants]
+        rows = {
+            i: dataclasses.replace(kept.rows[key], parameters=variants[i])
+            for i, key in enumerate(keys)
+            if key in kept.rows
+        }
+        left = [i for i in range(len(variants)) if i not in rows]
+        if local:
+            judged = _judge_here(client, plan, [variants[i] for i in left], threads)
+        else:
+            from .dask import _judge_on
+
+            judged = _judge_on(client, plan, [variants[i] for i in left])
+        stack.callback(judged.close)
+
+        hidden = None if progress is None else not progress
+        bar = tqdm(total=len(variants), initial=len(rows), unit="variant", disable=hidden)
+        stack.callback(bar.close)
+        failed = sum(not row.ok for row in rows.values())
+        for position, row in judged:
+            rows[left[position]] = row
+            if row.status not in UNSETTLED:
+                kept.add(keys[left[position]], row)
+            failed += not row.ok
+            bar.set_postfix(failed=failed, refresh=False)
+            bar.update()
+    return Table(rows[i] for i in range(len(variants)))

@@ -1,0 +1,152 @@
+/* A connection's life. */
+#include "client/python/native/native.h"
+
+gpuq_client *connection_client(Connection *connection)
+{
+    if (!connection->client)
+        raise_status(GPUQ_DISCONNECTED, "the client is closed");
+    return connection->client;
+}
+
+bool excursion_begin(Excursion *excursion, Connection *connection)
+{
+    if (!(excursion->client = connection_client(connection)))
+        return false;
+    if (!(excursion->anchor = gpuq_job_new(excursion->client))) {
+        raise_last(gpuq_last_status());
+        return false;
+    }
+    excursion->thread = PyEval_SaveThread();
+    return true;
+}
+
+bool excursion_end(Excursion *excursion, gpuq_status status)
+{
+    PyEval_RestoreThread(excursion->thread);
+    if (status != GPUQ_OK)
+        raise_last(status);
+    gpuq_job_free(excursion->anchor);
+    return status == GPUQ_OK;
+}
+
+/* Connection(socket, gpuqd, private, max_in_flight) */
+static PyObject *connection_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    const char *socket_path, *gpuqd_path;
+    size_t max_in_flight;
+    int is_private;
+
+    (void)keywords;
+    if (!PyArg_ParseTuple(args, "yypO&", &socket_path, &gpuqd_path, &is_private, to_size,
+                          &max_in_flight))
+        return NULL;
+
+    Connection *self = (Connection *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->any_ended, NULL);
+    pthread_cond_init(&self->any_finished, NULL);
+    self->finished_end = &self->finished;
+    self->max_in_flight = max_in_flight;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    gpuq_options *options = gpuq_options_new();
+    gpuq_status status = gpuq_options_socket(options, socket_path[0] ? socket_path : NULL);
+    status = status ?: gpuq_options_autostart(options, gpuqd_path[0] ? gpuqd_path : NULL);
+    status = status ?: gpuq_options_private(options, is_private);
+    status = status ?: gpuq_options_max_in_flight(options, max_in_flight);
+    status = status ?: gpuq_connect_with(options, &self->client);
+    gpuq_options_free(options);
+    PyEval_RestoreThread(thread);
+
+    if (status == GPUQ_OK)
+        return (PyObject *)self;
+    raise_last(status);
+    Py_DECREF(self);
+    return NULL;
+}
+
+/* A task holds its connection, so none is outstanding. */
+static void connection_dealloc(PyObject *object)
+{
+    gpuq_close(((Connection *)object)->client);
+    object_free(object);
+}
+
+/* Cancels what is outstanding. take_finished() goes on until it has delivered every task. */
+static PyObject *connection_abort(PyObject *object, PyObject *unused)
+{
+    Connection *self = (Connection *)object;
+    gpuq_client *client = self->client;
+
+    (void)unused;
+    if (!client)
+        Py_RETURN_NONE;
+    self->client = NULL;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    gpuq_abort(client);
+    pthread_mutex_lock(&self->lock);
+    self->closed = true;
+    pthread_cond_broadcast(&self->any_finished);
+    pthread_mutex_unlock(&self->lock);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
+/* ([(uuid, sm), ...], simulated) */
+static PyObject *connection_describe(PyObject *object, PyObject *unused)
+{
+    gpuq_client *client = connection_client((Connection *)object);
+    PyObject *devices = client ? PyList_New((Py_ssize_t)gpuq_device_count(client)) : NULL;
+
+    (void)unused;
+    for (size_t i = 0; devices && i < gpuq_device_count(client); i++) {
+        PyObject *device =
+            Py_BuildValue("sI", gpuq_device_uuid(client, i), gpuq_device_sm(client, i));
+
+        if (!device || PyList_SetItem(devices, (Py_ssize_t)i, device) < 0)
+            Py_CLEAR(devices);
+    }
+    return devices ? Py_BuildValue("NN", devices, PyBool_FromLong(gpuq_is_simulated(client)))
+                   : NULL;
+}
+
+static PyObject *connection_request(PyObject *object, PyObject *args)
+{
+    const char *message;
+    char *reply = NULL;
+    Excursion away;
+
+    if (!PyArg_ParseTuple(args, "s", &message) || !excursion_begin(&away, (Connection *)object) ||
+        !excursion_end(&away, gpuq_request(away.client, message, &reply)))
+        return NULL;
+
+    PyObject *text = text_from(reply);
+    gpuq_string_free(reply);
+    return text;
+}
+
+static PyMethodDef methods[] = {
+    {"abort", connection_abort, METH_NOARGS, NULL},
+    {"alloc", connection_alloc, METH_VARARGS, NULL},
+    {"compile", connection_compile, METH_VARARGS, NULL},
+    {"describe", connection_describe, METH_NOARGS, NULL},
+    {"flush", connection_flush, METH_NOARGS, NULL},
+    {"load", connection_load, METH_VARARGS, NULL},
+    {"request", connection_request, METH_VARARGS, NULL},
+    {"resident", connection_resident, METH_VARARGS, NULL},
+    {"take_finished", connection_take_finished, METH_NOARGS, NULL},
+    {0},
+};
+
+PyType_Spec connection_spec = {
+    .name = "gpuq._native.Connection",
+    .basicsize = sizeof(Connection),
+    .flags = Py_TPFLAGS_DEFAULT,
+    .slots = (PyType_Slot[]){{Py_tp_new, connection_new},
+                             {Py_tp_dealloc, connection_dealloc},
+                             {Py_tp_methods, methods},
+                             {0}},
+};

@@ -1,0 +1,222 @@
+/* Zero-copy memory, modules and residents. The last two are capsules, freed when they are dropped.
+ */
+#include "client/python/native/native.h"
+
+/* ---- Memory --------------------------------------------------------------------------------- */
+
+typedef struct {
+    PyObject ob_base;
+    void *data;
+    size_t size_bytes;
+} Memory;
+
+static int memory_get_buffer(PyObject *object, Py_buffer *view, int flags)
+{
+    Memory *self = (Memory *)object;
+
+    return PyBuffer_FillInfo(view, object, self->data, (Py_ssize_t)self->size_bytes, false, flags);
+}
+
+static void memory_dealloc(PyObject *object)
+{
+    gpuq_free(((Memory *)object)->data);
+    object_free(object);
+}
+
+PyType_Spec memory_spec = {
+    .name = "gpuq._native.Memory",
+    .basicsize = sizeof(Memory),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots =
+        (PyType_Slot[]){{Py_bf_getbuffer, memory_get_buffer}, {Py_tp_dealloc, memory_dealloc}, {0}},
+};
+
+/* alloc(size_bytes) */
+PyObject *connection_alloc(PyObject *object, PyObject *args)
+{
+    size_t size_bytes;
+    Excursion away;
+
+    if (!PyArg_ParseTuple(args, "O&", to_size, &size_bytes) ||
+        !excursion_begin(&away, (Connection *)object))
+        return NULL;
+
+    void *data = gpuq_alloc(away.client, size_bytes ?: 1);
+    if (!excursion_end(&away, data ? GPUQ_OK : gpuq_last_status()))
+        return NULL;
+
+    Memory *memory = (Memory *)PyType_GenericAlloc(native.memory_type, 0);
+    if (!memory) {
+        gpuq_free(data);
+        return NULL;
+    }
+    memory->data = data;
+    memory->size_bytes = size_bytes;
+    return (PyObject *)memory;
+}
+
+/* ---- Modules -------------------------------------------------------------------------------- */
+
+static void module_drop(PyObject *capsule)
+{
+    gpuq_module_free(PyCapsule_GetPointer(capsule, MODULE_CAPSULE));
+}
+
+static PyObject *module_wrap(gpuq_module *module)
+{
+    PyObject *capsule = PyCapsule_New(module, MODULE_CAPSULE, module_drop);
+
+    if (!capsule)
+        gpuq_module_free(module);
+    return capsule;
+}
+
+/* load(image) */
+PyObject *connection_load(PyObject *object, PyObject *args)
+{
+    gpuq_module *module = NULL;
+    const char *image;
+    Py_ssize_t size_bytes;
+    Excursion away;
+
+    if (!PyArg_ParseTuple(args, "y#", &image, &size_bytes) ||
+        !excursion_begin(&away, (Connection *)object) ||
+        !excursion_end(&away, gpuq_module_load(away.client, image, size_bytes, &module)))
+        return NULL;
+    return module_wrap(module);
+}
+
+static bool add_each(gpuq_source *source, gpuq_status (*add)(gpuq_source *, const char *),
+                     PyObject *texts)
+{
+    for (Py_ssize_t i = 0; i < PyList_Size(texts); i++) {
+        const char *text;
+        gpuq_status status;
+
+        if (!PyArg_Parse(PyList_GetItem(texts, i), "y", &text))
+            return false;
+        if ((status = add(source, text)) != GPUQ_OK)
+            return raise_last(status);
+    }
+    return true;
+}
+
+static PyObject *list_symbols(const gpuq_source *source, PyObject *names)
+{
+    PyObject *symbols = PyList_New(PyList_Size(names));
+
+    for (Py_ssize_t i = 0; symbols && i < PyList_Size(names); i++) {
+        const char *name = PyBytes_AsString(PyList_GetItem(names, i));
+        PyObject *symbol = PyBytes_FromString(gpuq_source_symbol(source, name));
+
+        if (!symbol || PyList_SetItem(symbols, i, symbol) < 0)
+            Py_CLEAR(symbols);
+    }
+    return symbols;
+}
+
+/* compile(text, path, defines, includes, options, names) -> (image or None, symbols, log) */
+PyObject *connection_compile(PyObject *object, PyObject *args)
+{
+    PyObject *defines, *includes, *options, *names, *result = NULL;
+    const char *text, *path;
+    Py_ssize_t size_bytes;
+    gpuq_source *source = NULL;
+    gpuq_module *module = NULL;
+    Excursion away;
+
+    if (!PyArg_ParseTuple(args, "y#yO!O!O!O!", &text, &size_bytes, &path, &PyList_Type, &defines,
+                          &PyList_Type, &includes, &PyList_Type, &options, &PyList_Type, &names))
+        return NULL;
+
+    gpuq_status status = gpuq_source_new(text, size_bytes, path[0] ? path : NULL, &source);
+    if (status != GPUQ_OK)
+        return raise_last(status);
+    if (add_each(source, gpuq_source_define, defines) &&
+        add_each(source, gpuq_source_include, includes) &&
+        add_each(source, gpuq_source_option, options) &&
+        add_each(source, gpuq_source_name, names) && excursion_begin(&away, (Connection *)object)) {
+        status = gpuq_source_compile(source, away.client, &module);
+
+        size_t image_bytes = 0;
+        const char *image = gpuq_source_image(source, &image_bytes);
+        if (excursion_end(&away, status == GPUQ_COMPILE_ERROR && !image ? GPUQ_OK : status))
+            result = Py_BuildValue("y#NN", image, (Py_ssize_t)image_bytes,
+                                   list_symbols(source, names), text_from(gpuq_source_log(source)));
+    }
+    gpuq_module_free(module);
+    gpuq_source_free(source);
+    return result;
+}
+
+PyObject *module_inspect(PyObject *object, PyObject *capsule)
+{
+    gpuq_module *module = PyCapsule_GetPointer(capsule, MODULE_CAPSULE);
+    char *json = NULL;
+
+    (void)object;
+    if (!module)
+        return NULL;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    gpuq_status status = gpuq_module_inspect(module, &json);
+    PyEval_RestoreThread(thread);
+
+    PyObject *text = status == GPUQ_OK ? text_from(json) : raise_last(status);
+    gpuq_string_free(json);
+    return text;
+}
+
+/* ---- Residents ------------------------------------------------------------------------------ */
+
+static void resident_drop(PyObject *capsule)
+{
+    gpuq_resident_free(PyCapsule_GetPointer(capsule, RESIDENT_CAPSULE));
+}
+
+/* resident(size_bytes, device) -> (resident, its GPU's UUID) */
+PyObject *connection_resident(PyObject *object, PyObject *args)
+{
+    gpuq_resident *resident = NULL;
+    const char *device;
+    size_t size_bytes;
+    Excursion away;
+
+    if (!PyArg_ParseTuple(args, "O&z", to_size, &size_bytes, &device) ||
+        !excursion_begin(&away, (Connection *)object) ||
+        !excursion_end(&away, device
+                                  ? gpuq_resident_new_on(away.client, device, size_bytes, &resident)
+                                  : gpuq_resident_new(away.client, size_bytes, &resident)))
+        return NULL;
+
+    PyObject *capsule = PyCapsule_New(resident, RESIDENT_CAPSULE, resident_drop);
+    if (!capsule) {
+        gpuq_resident_free(resident);
+        return NULL;
+    }
+    return Py_BuildValue("Ns", capsule, gpuq_resident_device(resident));
+}
+
+/* upload(resident, offset_bytes, data) */
+PyObject *resident_upload(PyObject *object, PyObject *args)
+{
+    PyObject *capsule;
+    size_t offset;
+    Py_buffer data;
+
+    (void)object;
+    if (!PyArg_ParseTuple(args, "OO&y*", &capsule, to_size, &offset, &data))
+        return NULL;
+
+    gpuq_resident *resident = PyCapsule_GetPointer(capsule, RESIDENT_CAPSULE);
+    PyObject *result = NULL;
+    if (resident) {
+        PyThreadState *thread = PyEval_SaveThread();
+        gpuq_status status = gpuq_resident_upload(resident, offset, data.buf, data.len);
+
+        PyEval_RestoreThread(thread);
+        result = none_unless(status);
+    }
+    PyBuffer_Release(&data);
+    return result;
+}

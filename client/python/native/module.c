@@ -1,0 +1,110 @@
+/* The extension module, and what its parts share. */
+#include "client/python/native/native.h"
+
+#include <string.h>
+
+Native native;
+
+PyObject *text_from(const char *text)
+{
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+}
+
+PyObject *raise_status(gpuq_status status, const char *message)
+{
+    /* Python code can free a handle, and so spoil the library's last error. */
+    PyObject *text = text_from(message);
+    PyObject *errors = text ? PyImport_ImportModule("gpuq._errors") : NULL;
+    PyObject *error =
+        errors ? PyObject_CallMethod(errors, "error_for", "iO", (int)status, text) : NULL;
+
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    Py_XDECREF(errors);
+    Py_XDECREF(text);
+    return NULL;
+}
+
+PyObject *raise_last(gpuq_status status)
+{
+    return raise_status(status, gpuq_last_error());
+}
+
+PyObject *none_unless(gpuq_status status)
+{
+    return status == GPUQ_OK ? Py_NewRef(Py_None) : raise_last(status);
+}
+
+void object_free(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+
+    PyObject_Free(object);
+    Py_DECREF(type);
+}
+
+static bool to_bounded(PyObject *number, long long most, long long *value)
+{
+    int overflow = 0;
+
+    *value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (*value >= 0 && *value <= most)
+        return true;
+    if (!PyErr_Occurred())
+        PyErr_Format(PyExc_ValueError, "expected a number from 0 to %lld, got %R", most, number);
+    return false;
+}
+
+int to_u32(PyObject *number, void *value)
+{
+    long long wide;
+    bool ok = to_bounded(number, UINT32_MAX, &wide);
+
+    *(uint32_t *)value = wide;
+    return ok;
+}
+
+int to_size(PyObject *number, void *value)
+{
+    long long wide;
+    bool ok = to_bounded(number, PY_SSIZE_T_MAX, &wide);
+
+    *(size_t *)value = wide;
+    return ok;
+}
+
+static PyMethodDef functions[] = {
+    {"inspect", module_inspect, METH_O, NULL},
+    {"upload", resident_upload, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
+                                 .m_name = "gpuq._native",
+                                 .m_size = -1,
+                                 .m_methods = functions};
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+{
+    *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return *type && PyModule_AddType(module, *type) == 0;
+}
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    PyObject *module = PyModule_Create(&definition);
+
+    if (module && (native.source = PyUnicode_InternFromString("_source")) &&
+        (native.destination = PyUnicode_InternFromString("_destination")) &&
+        (native.special = PyUnicode_InternFromString("_special")) &&
+        add_type(module, &connection_spec, &native.connection_type) &&
+        add_type(module, &memory_spec, &native.memory_type) &&
+        add_type(module, &task_spec, &native.task_type) &&
+        PyModule_AddStringConstant(module, "version", gpuq_version()) == 0)
+        return module;
+    Py_XDECREF(module);
+    return NULL;
+}

@@ -1,0 +1,248 @@
+/* A task's life, its buffers and its options. The library remembers a mistake in building a job and
+ * reports it when the job is submitted, so only Python's own errors are raised here. */
+#include "client/python/native/native.h"
+
+/* Task(connection, is_group, device) */
+static PyObject *task_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    Connection *connection;
+    const char *device;
+    int is_group;
+
+    (void)keywords;
+    if (!PyArg_ParseTuple(args, "O!pz", native.connection_type, &connection, &is_group, &device))
+        return NULL;
+
+    Task *self = (Task *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    self->connection = (Connection *)Py_NewRef((PyObject *)connection);
+    if ((self->buffers = PyDict_New()) && (self->outputs = PyList_New(0)) &&
+        connection_client(connection)) {
+        if (is_group && (self->group = gpuq_group_new(connection->client)))
+            gpuq_group_pin(self->group, device);
+        else if (!is_group && (self->job = gpuq_job_new(connection->client)))
+            gpuq_job_pin(self->job, device);
+        else
+            raise_last(gpuq_last_status());
+    }
+    if (!self->job && !self->group)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* Whoever submits a task holds a reference to it until it has ended. */
+static void task_dealloc(PyObject *object)
+{
+    Task *self = (Task *)object;
+
+    gpuq_job_free(self->job);
+    gpuq_group_free(self->group);
+    task_let_go(self);
+    PyMem_Free(self->views);
+    Py_XDECREF(self->buffers);
+    Py_XDECREF(self->outputs);
+    Py_DECREF(self->connection);
+    object_free(object);
+}
+
+void task_let_go(Task *task)
+{
+    while (task->view_count > 0)
+        PyBuffer_Release(&task->views[--task->view_count]);
+    if (task->buffers)
+        PyDict_Clear(task->buffers);
+}
+
+const Py_buffer *task_hold(Task *task, PyObject *object, int flags)
+{
+    if (task->view_count == task->view_capacity) {
+        size_t capacity = 2 * task->view_capacity + 4;
+        Py_buffer *views = PyMem_Realloc(task->views, capacity * sizeof *views);
+
+        if (!views) {
+            PyErr_NoMemory();
+            return NULL;
+        }
+        task->views = views;
+        task->view_capacity = capacity;
+    }
+
+    Py_buffer *view = &task->views[task->view_count];
+    if (PyObject_GetBuffer(object, view, flags) < 0)
+        return NULL;
+    task->view_count++;
+    task->held_bytes += view->len;
+    return view;
+}
+
+/* ---- Buffers -------------------------------------------------------------------------------- */
+
+static bool remember(Task *task, PyObject *marker, gpuq_buffer *buffer)
+{
+    PyObject *address = PyLong_FromVoidPtr(buffer);
+    bool ok = address && PyDict_SetItem(task->buffers, marker, address) == 0;
+
+    Py_XDECREF(address);
+    return ok;
+}
+
+static bool add_arrays(Task *task, PyObject *marker, PyObject *source, PyObject *destination)
+{
+    const Py_buffer *view = NULL;
+    const void *from = NULL;
+    Py_ssize_t size_bytes = 0;
+
+    if (source != Py_None) {
+        if (!(view = task_hold(task, source, PyBUF_SIMPLE)))
+            return false;
+        from = view->buf;
+        size_bytes = view->len;
+    }
+    if (destination == Py_None)
+        return remember(task, marker, gpuq_buffer_in(task->job, from, size_bytes));
+    if (!(view = task_hold(task, destination, PyBUF_WRITABLE)) ||
+        PyList_Append(task->outputs, destination) < 0)
+        return false;
+    if (source == Py_None)
+        return remember(task, marker, gpuq_buffer_out(task->job, view->buf, view->len));
+    if (view->len != size_bytes) {
+        PyErr_SetString(PyExc_ValueError, "InOut's two arrays are no longer of one size");
+        return false;
+    }
+    return remember(task, marker, gpuq_buffer_inout(task->job, from, view->buf, size_bytes));
+}
+
+/* Plain arrays are added here. A marker that is more than that says so, and has its say. */
+static bool add_marker(Task *task, PyObject *marker)
+{
+    PyObject *source = PyObject_GetAttr(marker, native.source);
+    PyObject *destination = source ? PyObject_GetAttr(marker, native.destination) : NULL;
+    PyObject *special = destination ? PyObject_GetAttr(marker, native.special) : NULL;
+    bool ok = special && ((source == Py_None && destination == Py_None) ||
+                          add_arrays(task, marker, source, destination));
+
+    if (ok && special == Py_True) {
+        PyObject *done = PyObject_CallMethod(marker, "_attach", "O", task);
+
+        ok = done != NULL;
+        Py_XDECREF(done);
+    }
+    Py_XDECREF(special);
+    Py_XDECREF(destination);
+    Py_XDECREF(source);
+    return ok;
+}
+
+bool task_buffer(Task *task, PyObject *marker, gpuq_buffer **buffer)
+{
+    PyObject *address = PyDict_GetItemWithError(task->buffers, marker);
+
+    if (!address && !PyErr_Occurred() && add_marker(task, marker) &&
+        !(address = PyDict_GetItem(task->buffers, marker)))
+        PyErr_Format(PyExc_TypeError, "%R stands for no buffer", marker);
+    *buffer = address ? PyLong_AsVoidPtr(address) : NULL;
+    return address != NULL;
+}
+
+/* scratch(marker, size_bytes) */
+static PyObject *task_scratch(PyObject *object, PyObject *args)
+{
+    Task *self = (Task *)object;
+    PyObject *marker;
+    size_t size_bytes;
+
+    if (!PyArg_ParseTuple(args, "OO&", &marker, to_size, &size_bytes) ||
+        !remember(self, marker, gpuq_buffer_scratch(self->job, size_bytes)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+/* resident(marker, resident, writes) */
+static PyObject *task_resident(PyObject *object, PyObject *args)
+{
+    Task *self = (Task *)object;
+    PyObject *marker, *capsule;
+    gpuq_resident *resident;
+    int writes;
+
+    if (!PyArg_ParseTuple(args, "OOp", &marker, &capsule, &writes) ||
+        !(resident = PyCapsule_GetPointer(capsule, RESIDENT_CAPSULE)) ||
+        !remember(self, marker,
+                  gpuq_buffer_resident(self->job, resident, writes ? GPUQ_WRITE : GPUQ_READ)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+/* download(marker, offset_bytes, destination) */
+static PyObject *task_download(PyObject *object, PyObject *args)
+{
+    Task *self = (Task *)object;
+    PyObject *marker, *destination;
+    const Py_buffer *view;
+    gpuq_buffer *buffer;
+    size_t offset;
+
+    if (!PyArg_ParseTuple(args, "OO&O", &marker, to_size, &offset, &destination) ||
+        !task_buffer(self, marker, &buffer) ||
+        !(view = task_hold(self, destination, PyBUF_WRITABLE)))
+        return NULL;
+    gpuq_buffer_download(buffer, offset, view->buf, view->len);
+    Py_RETURN_NONE;
+}
+
+/* ---- Options -------------------------------------------------------------------------------- */
+
+/* options(timeout_ms, queue_limit_ms, priority), where a timeout of 0 is the default. A group's
+ * jobs must have been added. */
+static PyObject *task_options(PyObject *object, PyObject *args)
+{
+    Task *self = (Task *)object;
+    size_t timeout_ms, queue_limit_ms;
+    int priority;
+
+    if (!PyArg_ParseTuple(args, "O&O&i", to_size, &timeout_ms, to_size, &queue_limit_ms, &priority))
+        return NULL;
+    for (size_t i = 0; i < (self->job ? 1 : gpuq_group_size(self->group)); i++) {
+        gpuq_job *job = self->job ?: gpuq_group_job(self->group, i);
+
+        if (timeout_ms > 0)
+            gpuq_job_timeout(job, timeout_ms);
+        gpuq_job_queue_limit(job, queue_limit_ms);
+        gpuq_job_priority(job, priority);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"address", task_address, METH_VARARGS, NULL},
+    {"cancel", task_cancel, METH_NOARGS, NULL},
+    {"compare", task_compare, METH_VARARGS, NULL},
+    {"copy", task_copy, METH_VARARGS, NULL},
+    {"download", task_download, METH_VARARGS, NULL},
+    {"eigh", task_eigh, METH_VARARGS, NULL},
+    {"expect", task_expect, METH_VARARGS, NULL},
+    {"launch", task_launch, METH_VARARGS, NULL},
+    {"matmul", task_matmul, METH_VARARGS, NULL},
+    {"options", task_options, METH_VARARGS, NULL},
+    {"reduce", task_reduce, METH_VARARGS, NULL},
+    {"resident", task_resident, METH_VARARGS, NULL},
+    {"run", task_run, METH_NOARGS, NULL},
+    {"scratch", task_scratch, METH_VARARGS, NULL},
+    {"structure", task_structure, METH_VARARGS, NULL},
+    {"submit", task_submit, METH_O, NULL},
+    {"symbol", task_symbol, METH_VARARGS, NULL},
+    {"tensor_map", task_tensor_map, METH_VARARGS, NULL},
+    {"tune", task_tune, METH_VARARGS, NULL},
+    {"wait", task_wait, METH_NOARGS, NULL},
+    {0},
+};
+
+PyType_Spec task_spec = {
+    .name = "gpuq._native.Task",
+    .basicsize = sizeof(Task),
+    .flags = Py_TPFLAGS_DEFAULT,
+    .slots =
+        (PyType_Slot[]){
+            {Py_tp_new, task_new}, {Py_tp_dealloc, task_dealloc}, {Py_tp_methods, methods}, {0}},
+};

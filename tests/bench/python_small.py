@@ -1,0 +1,115 @@
+"""The small job from Python, through gpuq and through CuPy in process. Needs a running gpuqd.
+
+Both sides start from NumPy arrays, describe each job anew, and end with a NumPy array. They take
+turns, every answer is checked outside the timing, and the medians of the turns are shown.
+"""
+
+import asyncio
+import statistics
+import sys
+import time
+from collections import deque
+
+import gpuq
+import numpy as np
+
+N = 1024
+TURNS = 5
+BURST = 4096
+WINDOW = 512
+SOURCE = """
+extern "C" __global__ void saxpy(int n, float a, const float *x, float *y)
+{
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n)
+        y[i] = a * x[i] + y[i];
+}
+"""
+X = np.arange(N, dtype=np.float32)
+Y = np.ones(N, dtype=np.float32)
+SAXPY = gpuq.Source(SOURCE).kernel("saxpy")
+
+
+def job(a, to):
+    return SAXPY.job(np.int32(N), np.float32(a), gpuq.In(X), gpuq.InOut(Y, to), grid=4, block=256)
+
+
+def burst(run_all, seconds):
+    """Jobs a second. `run_all` fills row `a` with the answer for `a`."""
+    rows = np.empty((BURST, N), np.float32)
+    expected = np.arange(BURST, dtype=np.float32)[:, None] * X + Y
+    spent = count = 0
+    while spent < seconds:
+        rows[:] = 0
+        start = time.perf_counter()
+        run_all(rows)
+        spent += time.perf_counter() - start
+        count += BURST
+        if not np.array_equal(rows, expected):
+            sys.exit("wrong answer")
+    return count / spent
+
+
+def one_by_one(run):
+    def run_all(rows):
+        for a, row in enumerate(rows):
+            run(a, row)
+
+    return run_all
+
+
+def contenders(gpu):
+    def pipelined(rows):
+        window = deque()
+        for a, row in enumerate(rows):
+            window.append(gpu.submit(job(a, row)))
+            if len(window) > WINDOW:
+                window.popleft().result()
+        for future in window:
+            future.result()
+
+    async def awaited(rows):
+        for a, row in enumerate(rows):
+            await gpu.submit(job(a, row))
+
+    found = {
+        "gpuq, run()": one_by_one(lambda a, row: gpu.run(job(a, row))),
+        "gpuq, submit().result()": one_by_one(lambda a, row: gpu.submit(job(a, row)).result()),
+        "gpuq, await": lambda rows: asyncio.run(awaited(rows)),
+        f"gpuq, {WINDOW} in flight": pipelined,
+    }
+    if gpu.simulated:
+        print("The GPU is simulated, so these are not GPU times, and there is no baseline.")
+        return found
+
+    import cupy
+
+    kernel = cupy.RawKernel(SOURCE, "saxpy")
+
+    def direct(a, row):
+        y = cupy.asarray(Y)
+        kernel((4,), (256,), (np.int32(N), np.float32(a), cupy.asarray(X), y))
+        y.get(out=row)
+
+    return {"CuPy, in process": one_by_one(direct), **found}
+
+
+def main():
+    seconds = float(sys.argv[1]) if len(sys.argv) > 1 else 0.3
+    with gpuq.connect() as gpu:
+        runners = contenders(gpu)
+        rates = {name: [] for name in runners}
+        for _ in range(TURNS):
+            for name, run_all in runners.items():
+                rates[name].append(burst(run_all, seconds))
+    baseline = statistics.median(next(iter(rates.values())))
+    for name, turns in rates.items():
+        rate = statistics.median(turns)
+        print(
+            f"{name:26} {1e6 / rate:7.1f} us a job {rate:9,.0f}/s {rate / baseline:6.2f}x"
+            f"   ({min(turns):,.0f} to {max(turns):,.0f})"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,147 @@
+"""check, bench and sweep."""
+
+import csv
+import signal
+
+import gpuq
+import numpy as np
+import pytest
+from gpuq import In, InOut, Out
+from support import (
+    BROKEN,
+    CRASHES,
+    HANGS,
+    IDLE,
+    NONE,
+    OVERRUNS,
+    PATIENCE_S,
+    VARIANTS,
+    WRONG,
+    X,
+    fill,
+    jobs,
+    start_script,
+    twice,
+    wait_until_running,
+)
+
+
+def variant(flaw, y):
+    kernel = VARIANTS.define(FLAW=flaw, UNROLL=1).kernel("twice")
+    return kernel.job(In(X), y, grid=1, block=32)
+
+
+def test_check_finds_overruns_and_unwritten_outputs(gpu):
+    assert gpu.check(fill(np.empty(4, np.int32), 1)).warnings == ()
+    assert "never" in gpu.check(variant(IDLE, Out(X.copy()))).warnings[0]
+    with pytest.raises(gpuq.Fault, match="argument 1"):
+        gpu.check(variant(OVERRUNS, Out(X.copy())))
+
+
+def test_outputs_are_compared_under_a_tolerance(gpu):
+    gpu.run(variant(WRONG, Out(X.copy(), expect=2 * X, rtol=0.01)))
+    with pytest.raises(gpuq.CheckFailed):
+        gpu.run(variant(WRONG, Out(X.copy(), expect=2 * X)))
+    with pytest.raises(gpuq.CheckFailed):
+        gpu.submit(variant(IDLE, Out(X.copy(), expect=X * 1e-7))).result()
+    with pytest.raises(gpuq.CheckFailed):
+        gpu.run(variant(NONE, Out(np.empty(128, np.uint8), expect=X.view(np.uint8))))
+    with pytest.raises(gpuq.CheckFailed):
+        gpu.run(variant(NONE, InOut(y := X.copy(), expect=y)))
+    with pytest.raises(gpuq.Invalid, match="do not fit"):
+        Out(np.empty(1, np.int32), expect=[1.5])
+    with pytest.raises(gpuq.Invalid, match="shape"):
+        Out(X.copy(), expect=X[:3])
+
+
+def test_bench_returns_every_sample_and_the_outputs_of_one_run(gpu):
+    y = X.copy()
+    timing = gpu.bench(variant(NONE, InOut(y)), 7, warmup=1)
+    assert len(timing.samples) == 7 and timing.median == sorted(timing.samples)[3] > 0
+    assert np.array_equal(y, 3 * X)
+
+
+def test_a_sweep_names_each_bad_variant(gpu, tmp_path, capsys):
+    grid = {"FLAW": range(7), "UNROLL": np.array([1, 2])}
+    options = {"timeout": 1, "repeats": 2, "client": gpu, "progress": True}
+    table = gpuq.sweep(
+        VARIANTS, grid, twice, 2 * X, where=lambda p: p["UNROLL"] == 1 or not p["FLAW"], **options
+    )
+    assert {row.parameters["FLAW"]: row.status for row in table.failures} == {
+        CRASHES: "fault",
+        HANGS: "timeout",
+        WRONG: "check_failed",
+        OVERRUNS: "fault",
+        IDLE: "check_failed",
+        BROKEN: "compile_error",
+    }
+    assert len(table) == 8 and table.best is table[0] and 0 < table[0].median <= table[1].median
+    assert all(row.median is None for row in table.failures)
+    assert "this variant is broken" in next(r.message for r in table if r.status == "compile_error")
+    assert "2 ok" in str(table) and "timeout" in str(table)
+    assert "8/8" in capsys.readouterr().err
+    table.to_csv(tmp_path / "table.csv")
+    assert len(list(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))) == 8
+
+
+def test_variants_do_not_write_the_callers_arrays(gpu):
+    y = X.copy()
+
+    def job(source, _):
+        return source.kernel("twice").job(In(X), InOut(y), grid=1, block=32)
+
+    table = gpuq.sweep(VARIANTS, {"FLAW": [NONE], "UNROLL": range(3)}, job, 3 * X, client=gpu)
+    assert not table.failures and np.array_equal(y, X)
+
+
+def test_a_sweep_resumes_but_never_from_stale_rows(gpu, tmp_path):
+    journal, header = tmp_path / "journal", tmp_path / "flaw.h"
+    header.write_text(f"#define FLAW {NONE}\n")
+    text = '#include "flaw.h"\n#include "variants.cu"\n'
+    source = gpuq.Source(text, includes=[tmp_path, __file__.rpartition("/")[0]])
+
+    def statuses(count, expected=2 * X):
+        """With how many variants were run."""
+        before = gpu.run(fill(np.empty(1, np.int32), 0)).id
+        grid = {"UNROLL": range(count)}
+        table = gpuq.sweep(source, grid, twice, expected, repeats=1, client=gpu, journal=journal)
+        ran = gpu.run(fill(np.empty(1, np.int32), 0)).id - before - 1
+        return [row.status for row in table], ran
+
+    assert statuses(2) == (["ok"] * 2, 2)
+    journal.write_bytes(journal.read_bytes() + b'{"key": "half a li')
+    assert statuses(3) == (["ok"] * 3, 1)
+    assert statuses(3) == (["ok"] * 3, 0)
+    assert statuses(1, 3 * X) == (["check_failed"], 1)
+    header.write_text(f"#define FLAW {WRONG}\n")
+    assert statuses(1) == (["check_failed"], 1)
+
+
+def test_a_sweep_refuses_what_would_mislead(gpu, tmp_path):
+    grid = {"FLAW": [WRONG], "UNROLL": [1]}
+    (notes := tmp_path / "notes").write_text("mine")
+    with pytest.raises(gpuq.Invalid, match="not a sweep's journal"):
+        gpuq.sweep(VARIANTS, grid, twice, 2 * X, client=gpu, journal=notes)
+    assert notes.read_text() == "mine"
+    with pytest.raises(gpuq.Invalid, match="right answer"):
+        gpuq.sweep(VARIANTS, grid, twice, None, client=gpu)
+    with pytest.raises(gpuq.Invalid, match="2 are expected"):
+        gpuq.sweep(VARIANTS, grid, twice, (X, X), client=gpu)
+    with pytest.raises(gpuq.CheckFailed, match="no variant is ok"):
+        _ = gpuq.sweep(VARIANTS, grid, twice, 2 * X, client=gpu).best
+
+
+def test_ctrl_c_stops_a_sweep_and_keeps_no_cancelled_row(daemon, gpu, tmp_path):
+    script = f"""
+        grid = {{"FLAW": [HANGS], "UNROLL": range(1000)}}
+        try:
+            gpuq.sweep(VARIANTS, grid, twice, X, timeout=60, journal={str(tmp_path / "j")!r})
+        except KeyboardInterrupt:
+            print("interrupted")
+        """
+    with start_script(script, daemon.socket) as process:
+        wait_until_running(gpu)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=PATIENCE_S) == ("interrupted\n", "")
+    assert jobs(gpu) == []
+    assert "cancelled" not in (tmp_path / "j").read_text()
