@@ -8,6 +8,7 @@
 
 #include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Releases that need an idle context wait this long for one, and then hold new launches back. */
@@ -373,6 +374,13 @@ static void report_bytes(Executor *executor, ReportKind kind, const void *data, 
     memcpy(out, data, size_bytes);
 }
 
+static uint64_t printed_bytes(void)
+{
+    struct stat info;
+
+    return fstat(STDOUT_FILENO, &info) == 0 ? info.st_size : 0;
+}
+
 /* Returns whether anything happened. */
 static bool tend_rig(Executor *executor, Lane *lane, int64_t now_ns)
 {
@@ -392,7 +400,9 @@ static bool tend_rig(Executor *executor, Lane *lane, int64_t now_ns)
 
     if (step == RIG_SETTLED) {
         report(executor, REPORT_SETTLED,
-               &(Report){.gpu_ns = batch_gpu_ns(lane, list_first(&lane->tasks))}, "", "");
+               &(Report){.value = printed_bytes(),
+                         .gpu_ns = batch_gpu_ns(lane, list_first(&lane->tasks))},
+               "", "");
         publish(executor);
     } else {
         finish_batch(executor, lane, now_ns);

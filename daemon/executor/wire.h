@@ -89,7 +89,9 @@ typedef enum {
     REPORT_RETURNED,  /* it has not run, being ordered behind one that had no memory */
     REPORT_DYING,     /* the executor can do no more; `value` is a Death */
     /* These concern a job that is checked or timed, and so the only one in flight. */
-    REPORT_SETTLED, /* it has succeeded, whatever becomes of the executor from here on */
+    /* It has succeeded, whatever becomes of the executor from here on. `value` is how many bytes
+     * the process had printed by then. */
+    REPORT_SETTLED,
     REPORT_WARNING, /* just the text, and a NUL */
     REPORT_SAMPLES, /* just a uint64_t for each repeat */
 } ReportKind;

@@ -218,6 +218,8 @@ void gpu_dispatch(Gpu *gpu, int64_t now_ns)
         }
         seat_send(round.seat, job, now_ns);
         round.reserved = job->record->repeats > 0;
+        /* Other GPUs may have been falling quiet for it. */
+        fleet->pokes |= round.reserved ? job->gpus & ~self & fleet->queue.wanted : 0;
         round.flights++;
         round.load_ns += job->estimate_ns;
         idle = false;

@@ -12,6 +12,8 @@
 /* Jobs in one batch end together, so the last may seem late through no fault of its own. Before
  * jobs that cannot be repeated are given up, each is allowed the others' time too, up to this. */
 #define COMPANY_ALLOWANCE_NS (10 * NS_PER_S)
+/* For the scans, copies and watches around each run of a job that is checked or timed. */
+#define RIG_ALLOWANCE_NS (100 * NS_PER_MS)
 
 static Progress progress_of(const Job *job)
 {
@@ -176,7 +178,8 @@ void seat_report(Seat *seat, ReportKind kind, const Report *report, const char *
 
 static int64_t timeout_ns(const Job *job)
 {
-    return (int64_t)job->record->timeout_ms * NS_PER_MS;
+    return (int64_t)job->record->timeout_ms * NS_PER_MS +
+           (record_is_tuned(job->record) ? RIG_ALLOWANCE_NS : 0);
 }
 
 /* A job may have been stuck behind any other that has ended, so its time counts from then. */

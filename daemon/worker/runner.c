@@ -192,21 +192,28 @@ void runner_flush(Runner *runner)
         eventfd_write(runner->doorbell, 1);
 }
 
-char *runner_take_output(Runner *runner)
+/* What was printed after the first `most_bytes` is dropped without a word. */
+static char *take_output(Runner *runner, uint64_t most_bytes)
 {
     struct stat info;
 
     if (runner->output_fd < 0 || fstat(runner->output_fd, &info) < 0 || info.st_size == 0)
         return NULL;
 
-    size_t kept_bytes = MIN(info.st_size, OUTPUT_MAX_BYTES);
+    size_t size_bytes = MIN((uint64_t)info.st_size, most_bytes);
+    size_t kept_bytes = MIN(size_bytes, OUTPUT_MAX_BYTES);
     g_autofree char *text = g_malloc0(kept_bytes + 1);
     if (!shm_read(runner->output_fd, text, kept_bytes, 0) || ftruncate(runner->output_fd, 0) < 0)
         return NULL;
     g_autofree char *valid = g_utf8_make_valid(text, (gssize)kept_bytes);
-    if (kept_bytes == (size_t)info.st_size)
+    if (kept_bytes == size_bytes)
         return g_steal_pointer(&valid);
-    return g_strdup_printf("%s\n[%zu more bytes were dropped]\n", valid, info.st_size - kept_bytes);
+    return g_strdup_printf("%s\n[%zu more bytes were dropped]\n", valid, size_bytes - kept_bytes);
+}
+
+char *runner_take_output(Runner *runner)
+{
+    return take_output(runner, UINT64_MAX);
 }
 
 static void receive_chunk(Runner *runner, uint64_t id)
@@ -240,7 +247,8 @@ void runner_read_reports(Runner *runner, int64_t now_ns)
         else
             seat_report(runner->seat, message.type, report, text,
                         *log    ? g_strdup(log)
-                        : alone ? runner_take_output(runner)
+                        : alone ? take_output(runner, message.type == REPORT_SETTLED ? report->value
+                                                                                     : UINT64_MAX)
                                 : NULL,
                         now_ns);
     }

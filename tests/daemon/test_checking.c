@@ -156,11 +156,9 @@ static void test_second_run_spares_residents(Fixture *f)
 
 static void test_modules_are_fresh(Fixture *f)
 {
-    g_autoptr(gpuq_resident) resident = NULL;
     uint32_t launches = 0;
     g_autoptr(gpuq_job) job = gpuq_job_new(f->peer->client);
 
-    assert_ok(gpuq_resident_new_on(f->peer->client, "0", 4, &resident));
     gpuq_job_pin(job, "0");
     gpuq_arg_buffer(launch_of(f->peer, job, "count_launches", 1), 0,
                     gpuq_buffer_out(job, &launches, sizeof launches), 0);
@@ -169,8 +167,26 @@ static void test_modules_are_fresh(Fixture *f)
     g_assert_cmpuint(launches, >, 1);
     assert_ok(gpuq_run(checked(job)));
     g_assert_cmpuint(launches, ==, 1);
-    /* Residents can be written again once the check is over. */
-    assert_ok(gpuq_resident_upload(resident, 0, &launches, sizeof launches));
+}
+
+static void test_memory_is_writable_after_second_run(Fixture *f)
+{
+    g_autoptr(gpuq_resident) resident = NULL;
+    g_autoptr(gpuq_job) job = checked(job_of_kernel(f->peer, "nothing"));
+    uint8_t *memory = gpuq_alloc(f->peer->client, MIB);
+
+    assert_ok(gpuq_resident_new_on(f->peer->client, "0", MIB, &resident));
+    gpuq_job_pin(job, "0");
+    gpuq_buffer_out(job, memory, MIB);
+    assert_ok(gpuq_run(job));
+    assert_warning(job, "never written: 1048576 bytes");
+
+    memset(memory, 7, MIB);
+    assert_ok(gpuq_resident_upload(resident, 0, memory, MIB));
+    memset(memory, 0, MIB);
+    assert_ok(gpuq_resident_download(resident, 0, memory, MIB));
+    g_assert_cmpuint(memory[MIB - 1], ==, 7);
+    gpuq_free(memory);
 }
 
 /* ---- Expected values ------------------------------------------------------------------------ */
@@ -265,6 +281,8 @@ int main(int argc, char **argv)
     fixture_add("/checking/output-as-lock-passes", NULL, test_output_as_lock_passes);
     fixture_add("/checking/second-run-spares-residents", NULL, test_second_run_spares_residents);
     fixture_add("/checking/modules-are-fresh", NULL, test_modules_are_fresh);
+    fixture_add("/checking/memory-is-writable-after-second-run", NULL,
+                test_memory_is_writable_after_second_run);
     fixture_add("/checking/default-tolerances", NULL, test_default_tolerances);
     fixture_add("/checking/tolerances-can-be-set", NULL, test_tolerances_can_be_set);
     return fixture_run();

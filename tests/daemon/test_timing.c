@@ -2,6 +2,8 @@
  */
 #include "tests/support/fixture.h"
 
+#include <unistd.h>
+
 #define NS_PER_MS UINT64_C(1000000)
 
 static gpuq_job *timed(gpuq_job *job, uint32_t warmups, uint32_t repeats)
@@ -169,6 +171,44 @@ static void test_endless_timing_lets_others_in(Fixture *f)
     assert_ends(job, GPUQ_CANCELLED, "");
 }
 
+/* A call fails, or the executor dies, in the midst of a job that is both checked and timed. With
+ * `-m thorough`, no point is left out. */
+static void test_failing_driver_gives_no_wrong_answer(Fixture *f)
+{
+    const uint8_t from[4] = {1, 2, 0, 4};
+    int stride = g_test_thorough() || strstr(f->data, "call=") ? 1 : 8;
+    uint8_t to[16];
+
+    for (int nth = g_test_rand_int_range(1, stride + 1);; nth += stride) {
+        g_autofree char *faults =
+            g_strdup_printf("%s,nth=%d,while=$DIR/armed,fired=$DIR/fired", (char *)f->data, nth);
+        g_autoptr(Daemon) daemon = daemon_new();
+        g_autofree char *armed = daemon_path(daemon, "armed"),
+                        *fired = daemon_path(daemon, "fired");
+
+        daemon_start(daemon,
+                     SIMULATED(.gpus = 1, .faults = faults, .flags = "--set daemon.spares=0"));
+
+        g_autoptr(Peer) peer = peer_new(daemon, NULL);
+        g_autoptr(gpuq_job) job = timed(gpuq_job_new(peer->client), 0, 2);
+        add_bytes(job, peer, gpuq_buffer_out(job, to, sizeof to), gpuq_buffer_in(job, from, 4));
+        assert_saxpy_works(peer->client, peer->kernels, 1);
+        g_assert_true(g_file_set_contents(armed, "", 0, NULL));
+        gpuq_job_check(job, true);
+        memset(to, 9, sizeof to);
+        if (gpuq_run(job) == GPUQ_OK) {
+            g_assert_cmpmem(to, 4, from, 4);
+            g_assert_cmpuint(gpuq_job_sample_count(job), ==, 2);
+            g_assert_cmpuint(gpuq_job_warning_count(job), >=, 1);
+        } else {
+            g_assert_cmpint(gpuq_job_status(job), ==, GPUQ_INTERRUPTED);
+        }
+        g_assert_no_errno(unlink(armed));
+        if (!g_file_test(fired, G_FILE_TEST_EXISTS))
+            break;
+    }
+}
+
 int main(int argc, char **argv)
 {
     fixture_init(&argc, &argv);
@@ -183,5 +223,10 @@ int main(int argc, char **argv)
     fixture_add("/timing/long-job-is-not-waited-for", NULL, test_long_job_is_not_waited_for);
     fixture_add("/timing/endless-timing-lets-others-in", SIMULATED(.gpus = 1),
                 test_endless_timing_lets_others_in);
+    fixture_add_data("/timing/dying-executor-gives-no-wrong-answer", SIMULATED(.gpus = 1),
+                     test_failing_driver_gives_no_wrong_answer, "die");
+    fixture_add_data("/timing/short-memory-gives-no-wrong-answer", SIMULATED(.gpus = 1),
+                     test_failing_driver_gives_no_wrong_answer,
+                     "fail,call=cuMemAllocFromPoolAsync,error=2");
     return fixture_run();
 }
