@@ -177,8 +177,9 @@ GPUQ_API void gpuq_resident_free(gpuq_resident *resident);
 GPUQ_API size_t gpuq_resident_size(const gpuq_resident *resident);
 GPUQ_API const char *gpuq_resident_device(const gpuq_resident *resident);
 
-/* These block, and take their turn after the jobs already submitted on the resident. A writer that
- * does not end GPUQ_OK damages a resident; writing all of it with one of these mends it. */
+/* These block, and take their turn after the jobs already submitted on the resident. An accepted
+ * writer that does not end GPUQ_OK damages a resident; writing all of it with one of these mends
+ * it. */
 GPUQ_API gpuq_status gpuq_resident_upload(gpuq_resident *resident, size_t offset,
                                           const void *source, size_t size_bytes);
 GPUQ_API gpuq_status gpuq_resident_download(gpuq_resident *resident, size_t offset,
@@ -205,8 +206,9 @@ GPUQ_API gpuq_status gpuq_job_priority(gpuq_job *job, int32_t priority);
 GPUQ_API gpuq_status gpuq_job_pin(gpuq_job *job, const char *device);
 
 /* Buffers are 256-byte aligned on the GPU. Host memory must stay valid, and sources unchanged,
- * from submission until the job ends. Unless it ends GPUQ_OK, a destination in gpuq_alloc() memory
- * holds unspecified bytes; any other destination is untouched. */
+ * from submission until the job ends, and a destination is that job's alone for as long. Unless it
+ * ends GPUQ_OK, a destination in gpuq_alloc() memory holds unspecified bytes; any other destination
+ * is untouched. */
 GPUQ_API gpuq_buffer *gpuq_buffer_in(gpuq_job *job, const void *source, size_t size_bytes);
 /* Starts as zeros. */
 GPUQ_API gpuq_buffer *gpuq_buffer_out(gpuq_job *job, void *destination, size_t size_bytes);

@@ -152,7 +152,14 @@ static void on_compiled(void *data)
     g_autofree Compilation *compilation = data;
     Module *module = compilation->data;
 
-    if (compilation->cubin) {
+    if (!compilation->cubin && !compilation->error) {
+        /* A job may have come for it since it was skipped. */
+        if (!module->unwanted) {
+            compilers_submit(module->cache->spec.compilers, g_steal_pointer(&compilation));
+            return;
+        }
+        unlist(module);
+    } else if (compilation->cubin) {
         provide(module, &(Route){compilation->ptx, true, compilation->arch}, compilation->cubin);
         g_bytes_unref(compilation->cubin);
     } else {
@@ -188,6 +195,7 @@ static void build(Module *module)
                                    .arch = route->arch,
                                    .device = &spec->devices->devices[i],
                                    .done = on_compiled,
+                                   .unwanted = &module->unwanted,
                                    .data = asset_ref(&module->asset)};
         module->compilations++;
         compilers_submit(spec->compilers, g_memdup2(&compilation, sizeof compilation));
@@ -248,7 +256,7 @@ static void on_read(void *data)
         reading->done(reading->error, reading->data);
     }
     if (module)
-        asset_unref(&module->asset);
+        module_release(module);
     reading->cache->stats.reads--;
     asset_unref(reading->source.region);
     image_clear(&reading->image);
@@ -289,6 +297,8 @@ Module *module_cache_use(ModuleCache *cache, const ModuleSource *source)
         g_queue_unlink(&cache->unused, &module->link);
     }
     asset_ref(&module->asset);
+    if (module->state == MODULE_COMPILING)
+        module->unwanted = false;
     if (module->state == MODULE_READ) {
         cache->stats.misses++;
         build(module);
@@ -296,6 +306,13 @@ Module *module_cache_use(ModuleCache *cache, const ModuleSource *source)
         cache->stats.hits++;
     }
     return module;
+}
+
+void module_release(Module *module)
+{
+    if (module->state == MODULE_COMPILING && module->asset.refs == module->compilations + 1)
+        module->unwanted = true;
+    asset_unref(&module->asset);
 }
 
 Program *module_program(Module *module, uint64_t signature)

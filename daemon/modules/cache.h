@@ -40,6 +40,7 @@ typedef struct {
     uint64_t read_from; /* a region, while it is being read */
     Image image;
     unsigned compilations;
+    atomic_bool unwanted; /* they are all that holds it */
 
     GpuMask gpus;
     GError *failure;
@@ -72,7 +73,8 @@ const ModuleCacheStats *module_cache_stats(const ModuleCache *cache);
  * `source`, which must last until then, or with an error. */
 void module_cache_load(ModuleCache *cache, ModuleSource *source,
                        void (*done)(const GError *error, void *data), void *data);
-/* Returns a reference, for asset_unref(), to a module that is settled or on its way to that. */
+/* Returns a reference, for module_release(), to a module that is settled or on its way to that. */
 Module *module_cache_use(ModuleCache *cache, const ModuleSource *source);
+void module_release(Module *module);
 /* What is known of jobs with this signature, or NULL if the module has too many to remember. */
 Program *module_program(Module *module, uint64_t signature);

@@ -218,7 +218,7 @@ static void *serve(void *data)
         g_mutex_unlock(&pool->lock);
         if (stopping)
             fail(&compilation->error, STATUS_INTERRUPTED, "the daemon is stopping");
-        else
+        else if (!atomic_load(compilation->unwanted))
             compile(compiler, compilation);
         g_mutex_lock(&pool->lock);
         compiler->current = NULL;

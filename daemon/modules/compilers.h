@@ -15,8 +15,9 @@ typedef struct {
     const Device *device; /* one that has this architecture */
     ErrandFunc done;      /* called with the compilation, through errands_finish() */
     void *data;
+    const atomic_bool *unwanted; /* if that is true when its turn comes, it is skipped */
 
-    /* Returned: a cubin or an error. The caller takes them. */
+    /* Returned: a cubin, an error, or neither if it was skipped. The caller takes them. */
     GBytes *cubin;
     GError *error;
     char *log;

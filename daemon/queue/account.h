@@ -38,6 +38,8 @@ typedef struct Account {
     uint64_t turn;    /* among equal shares, the earlier goes first */
     RB_HEAD(BandTree, Band) bands;
     RB_ENTRY(Account) place; /* in the queue, while it has bands */
+    uint64_t domain;         /* of those bands, */
+    bool has_other_domains;  /* unless they are of several */
     uint64_t gpu_ns;
     uint64_t device_bytes; /* its residents, and its jobs in flight */
 } Account;

@@ -70,6 +70,18 @@ bool order_writes(const Job *job)
     return false;
 }
 
+bool order_depends(const Job *job, const Job *writer)
+{
+    for_each_use(written, writer) {
+        for_each_use(use, job) {
+            if (use->resident == written->resident && written->access != ACCESS_READ &&
+                use->access != ACCESS_REPLACE)
+                return true;
+        }
+    }
+    return false;
+}
+
 bool order_is_overtaken(const Job *job)
 {
     for_each_use(use, job) {

@@ -13,6 +13,8 @@ bool order_is_ready(const Job *job);
 /* Why the job's input is spoiled, as far as is known yet, or NULL. */
 const char *order_damage(const Job *job);
 bool order_writes(const Job *job);
+/* Whether `writer` writes to a resident that the job needs as it was left. */
+bool order_depends(const Job *job, const Job *writer);
 /* Whether a later writer has been sent, so that running this job again would read the wrong data.
  */
 bool order_is_overtaken(const Job *job);

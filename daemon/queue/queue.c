@@ -107,7 +107,10 @@ static Band *open_band(Queue *queue, Tenant *tenant, int32_t priority)
     if (RB_EMPTY(&account->bands)) {
         account->share_ns = MAX(account->share_ns, queue->floor_ns);
         place_account(queue, account);
+        account->domain = tenant->domain;
+        account->has_other_domains = false;
     }
+    account->has_other_domains |= account->domain != tenant->domain;
     tenant->share_ns = MAX(tenant->share_ns, account->floor_ns);
     band = tenant->usual_band;
     if (band->tenant)
@@ -235,6 +238,8 @@ Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, voi
 
             if (answered == OFFER_STOP)
                 return NULL;
+            if (answered == OFFER_PASS_DOMAIN && !account->has_other_domains)
+                break;
             if (answered == OFFER_TAKE) {
                 queue->floor_ns = MAX(queue->floor_ns, account->share_ns);
                 account->floor_ns = MAX(account->floor_ns, band->tenant->share_ns);

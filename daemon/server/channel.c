@@ -108,6 +108,15 @@ static bool write_result(Connection *connection, const Ticket *ticket)
     return true;
 }
 
+void channel_abandon(Connection *connection)
+{
+    const Ticket *ticket;
+
+    atomic_store(&connection->channel->state, CHANNEL_DYING);
+    while ((ticket = list_pop(&connection->undelivered)))
+        write_result(connection, ticket);
+}
+
 /* Its charges stand until its result is in the ring. */
 static void deliver(Ticket *ticket)
 {

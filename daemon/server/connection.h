@@ -37,6 +37,7 @@ typedef struct {
     GHashTable *by_tag;                        /* of them, those that came through the ring */
     GHashTable *regions, *modules, *residents; /* by id */
     GQueue chunks;
+    bool has_aliases; /* two of its regions are the same memory */
 } Connection;
 
 static inline Account *connection_account(const Connection *connection)
@@ -69,6 +70,9 @@ void connections_settle(Server *server);
 /* Returns the descriptor to pass to the client, or -1. */
 int channel_open(Connection *connection, GError **error);
 void channel_close(Connection *connection);
+/* With the fleet's lock, in a process that is about to die: says so, and frees no waiting result.
+ */
+void channel_abandon(Connection *connection);
 /* The client has rung: watches its ring for a while. */
 void channel_wake(Connection *connection);
 /* Takes all the jobs that are in the ring now. */

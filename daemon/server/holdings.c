@@ -4,10 +4,12 @@
 #include "protocol/shm.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
 typedef struct {
     Asset asset;
     Server *server;
+    ino_t inode;
     Charge descriptor, bytes;
 } Region;
 
@@ -40,6 +42,11 @@ static void region_unref(void *region)
     asset_unref(region);
 }
 
+static gboolean is_same_memory(void *id G_GNUC_UNUSED, void *region, void *other)
+{
+    return ((Region *)region)->inode == ((Region *)other)->inode;
+}
+
 uint64_t region_add(Connection *connection, int fd, GError **error)
 {
     Account *account = connection_account(connection);
@@ -56,6 +63,11 @@ uint64_t region_add(Connection *connection, int fd, GError **error)
         asset_unref(asset);
         return 0;
     }
+
+    struct stat info;
+    region->inode = fstat(fd, &info) == 0 ? info.st_ino : 0;
+    connection->has_aliases |=
+        g_hash_table_find(connection->regions, is_same_memory, region) != NULL;
     g_hash_table_insert(connection->regions, &asset->id, asset);
     return asset->id;
 }

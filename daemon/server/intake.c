@@ -101,7 +101,7 @@ static bool add_buffers(Ticket *ticket, GError **error)
     job->device_bytes =
         round_up(layout.pool_bytes + layout_copies_bytes(job->record), LEDGER_GRAIN_BYTES);
     job->dma_bytes = layout.dma_bytes;
-    job->in_place = is_in_place(job->record);
+    job->in_place = ticket->connection->has_aliases || is_in_place(job->record);
     return true;
 }
 
@@ -284,8 +284,12 @@ void ticket_free(Ticket *ticket)
 
     for (uint32_t i = 0; i < job->use_count; i++)
         resident_unref((HeldResident *)job->uses[i].resident);
-    for (uint32_t i = 0; i < job->asset_count; i++)
-        asset_unref(job->assets[i]);
+    for (uint32_t i = 0; i < job->asset_count; i++) {
+        if (job->assets[i]->kind == ASSET_MODULE)
+            module_release((Module *)job->assets[i]);
+        else
+            asset_unref(job->assets[i]);
+    }
     charge_refund(&ticket->count);
     charge_refund(&ticket->bytes);
     g_free(job->uses);

@@ -247,7 +247,7 @@ static void answer_everything(Server *server, const char *reason)
 
     list_for_each(connection, &server->connections) {
         if (connection->channel)
-            atomic_store(&connection->channel->state, CHANNEL_DYING);
+            channel_abandon(connection);
         list_for_each(ticket, &connection->tickets) {
             const Job *job = &ticket->job;
             bool ended = job->state == JOB_ENDED;

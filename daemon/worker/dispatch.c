@@ -20,6 +20,7 @@ typedef struct {
     int64_t now_ns;
     unsigned flights; /* not counting stalled seats */
     int64_t load_ns;
+    bool stalled; /* some seat is */
     bool offered, full;
     bool reserved;        /* by a timed job */
     bool memory_reserved; /* for an earlier job, which later ones must not starve */
@@ -75,18 +76,26 @@ void gpu_note_shortage(Gpu *gpu)
     gpu->survey_at_ns = 0;
 }
 
+static bool is_hopeless(const Ledger *ledger, uint64_t needed_bytes)
+{
+    return needed_bytes + ledger->resident_bytes > ledger->total_bytes;
+}
+
 /* The job does not fit now. Returns whether room is being made for it. */
 static bool make_room(Round *round, const Seat *seat, uint64_t needed_bytes)
 {
     Gpu *gpu = round->gpu;
     uint64_t room_bytes = ledger_idle_room_bytes(&gpu->ledger);
 
+    if (is_hopeless(&gpu->ledger, needed_bytes))
+        return false;
     if (needed_bytes <= room_bytes || is_surveying(gpu))
         return true;
     if (round->now_ns >= gpu->survey_at_ns) {
         if (gpu->ledger.flight_bytes == 0)
             survey(gpu, round->now_ns);
-        return true;
+        /* The mere hope of room is not worth keeping others waiting for a long kernel. */
+        return gpu->ledger.flight_bytes == 0 || !round->stalled;
     }
     return roster_shed(gpu, seat, needed_bytes - room_bytes, round->now_ns);
 }
@@ -112,14 +121,16 @@ static OfferAnswer weigh_memory(Round *round, Seat *seat, Job *job)
         round->memory_reserved = true;
         return OFFER_PASS;
     }
-    if (job->clears) {
+
+    bool measured = round->now_ns < gpu->survey_at_ns;
+    if (job->clears && (measured || is_hopeless(&gpu->ledger, needed_bytes))) {
         /* Its client is waiting, and may be the only one who can free anything. */
         job_set_result(job, STATUS_BUSY,
                        "GPU %u has %" PRIu64 " bytes free, and the resident needs %" PRIu64,
                        gpu->index, ledger_idle_room_bytes(&gpu->ledger), needed_bytes);
         return OFFER_TAKE;
     }
-    gpu_check_by(gpu, gpu->survey_at_ns);
+    gpu_check_by(gpu, measured ? gpu->survey_at_ns : round->now_ns + SURVEY_INTERVAL_NS);
     return OFFER_PASS;
 }
 
@@ -129,11 +140,11 @@ static OfferAnswer weigh_seat(Round *round, Job *job)
 
     if (!seat || seat->held || seat->exclusive || seat->clogged || seat->surveying ||
         is_stalled(seat, round->now_ns))
-        return OFFER_PASS;
+        return OFFER_PASS_DOMAIN;
     if (seat->flights.length >= seat->window ||
         (seat->flights.length > 0 && seat_needs_idle_for(seat, job))) {
         seat->held = true;
-        return OFFER_PASS;
+        return OFFER_PASS_DOMAIN;
     }
     return weigh_memory(round, seat, job);
 }
@@ -204,6 +215,7 @@ void gpu_dispatch(Gpu *gpu, int64_t now_ns)
         if (seat->state != SEAT_ACTIVE)
             continue;
         idle &= seat->flights.length == 0;
+        round.stalled |= is_stalled(seat, now_ns);
         if (!is_stalled(seat, now_ns)) {
             round.flights += seat->flights.length;
             round.load_ns += seat->load_ns;

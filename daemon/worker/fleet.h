@@ -66,10 +66,12 @@ typedef struct Seat {
     Job *by_slot[WIRE_SLOTS];
     uint16_t free_slots[WIRE_SLOTS];
     uint64_t serial;
-    unsigned window; /* how many flights it may have */
-    int64_t load_ns; /* their estimates, summed */
-    bool exclusive;  /* its one flight is alone */
-    bool held;       /* for this round of dispatch, it is being left to empty */
+    unsigned unordered;      /* flights that may run beside any other */
+    uint64_t company_serial; /* flights up to this one may have run beside another */
+    unsigned window;         /* how many flights it may have */
+    int64_t load_ns;         /* their estimates, summed */
+    bool exclusive;          /* its one flight is alone */
+    bool held;               /* for this round of dispatch, it is being left to empty */
     bool surveying;
     /* GPU time. Contexts take turns, so it runs slower while other seats have flights too. */
     int64_t clock_ns;

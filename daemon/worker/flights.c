@@ -141,6 +141,9 @@ void seat_send(Seat *seat, Job *job, int64_t now_ns)
     job->seat_clock_ns = seat->clock_ns;
     job->sent_ns = now_ns;
     seat->by_slot[job->slot] = job;
+    seat->unordered += !job->ordered;
+    if (seat->flights.length > 0 && seat->unordered > 0)
+        seat->company_serial = job->serial;
     list_append(&seat->flights, &job->link, job);
 
     seat->load_ns += job->estimate_ns;
@@ -164,6 +167,7 @@ void seat_land(Seat *seat, Job *job, int64_t gpu_ns, int64_t now_ns)
     g_queue_unlink(&seat->flights, &job->link);
     seat->free_slots[seat->flights.length] = job->slot;
     seat->by_slot[job->slot] = NULL;
+    seat->unordered -= !job->ordered;
     seat->load_ns -= job->estimate_ns;
     seat->exclusive = false;
     seat->progress_clock_ns = seat->clock_ns;

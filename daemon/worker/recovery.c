@@ -73,19 +73,21 @@ static void on_ended(Gpu *gpu, Job *job, const Report *report, const char *messa
     end(gpu, job, report->launched_ns != 0);
 }
 
-static void on_guard(Gpu *gpu, Job *job, const Report *report, const char *message)
+static void on_guard(Seat *seat, Job *job, const Report *report, const char *message)
 {
+    Gpu *gpu = seat->gpu;
+    bool ran_alone = report->value == 1 && job->serial > seat->company_serial;
     bool repeatable = can_repeat(job, PROGRESS_LAUNCHED) && !order_is_overtaken(job);
 
     /* A resident's broken guard is still there afterwards, so repeating would tell nothing new. */
-    if (job->alone || (report->value == 1 && (!repeatable || job->use_count > 0))) {
+    if (job->alone || (ran_alone && (!repeatable || job->use_count > 0))) {
         job_set_result(job, STATUS_FAULT, "%s", message);
         blame(gpu, job);
     } else if (repeatable) {
         job->alone = true;
         repeat(gpu, job);
     } else {
-        interrupt(gpu, job, "a kernel in the same batch wrote out of bounds");
+        interrupt(gpu, job, "a kernel that ran with it wrote out of bounds");
     }
 }
 
@@ -125,7 +127,7 @@ static void on_job(Seat *seat, ReportKind kind, const Report *report, const char
     if (kind == REPORT_ENDED) {
         on_ended(gpu, job, report, message);
     } else if (kind == REPORT_GUARD) {
-        on_guard(gpu, job, report, message);
+        on_guard(seat, job, report, message);
     } else if (kind == REPORT_NO_MEMORY) {
         on_no_memory(gpu, job, report, message, now_ns);
     } else {
@@ -237,23 +239,44 @@ static void condemn(Seat *seat, Job *job)
                        load_ms);
 }
 
+/* Whether the job is on the ordered stream behind `head`'s batch, and so cannot have started. */
+static bool is_behind(const Job *job, const Job *head)
+{
+    const Slot *slots = job->seat->slots;
+
+    return head && job != head && job->ordered && progress_of(head) == PROGRESS_LAUNCHED &&
+           (progress_of(job) < PROGRESS_LAUNCHED ||
+            atomic_load(&slots[job->slot].launched_ns) !=
+                atomic_load(&slots[head->slot].launched_ns));
+}
+
 void recovery_tick(Seat *seat, int64_t now_ns)
 {
     int64_t soonest_ns = NEVER_NS, patience_ns = 0, allowance_ns = 0, shortest_ns = NEVER_NS;
-    Job *job, *oldest = list_first(&seat->flights);
+    Job *job, *head = NULL, *oldest = list_first(&seat->flights);
+    unsigned started = 0;
 
     if (seat->state != SEAT_ACTIVE || !oldest)
         return;
     list_for_each(job, &seat->flights) {
+        head = !head && job->ordered ? job : head;
+        started += !is_behind(job, head);
         allowance_ns = MIN(allowance_ns + timeout_ns(job), COMPANY_ALLOWANCE_NS);
         shortest_ns = MIN(shortest_ns, timeout_ns(job));
     }
+
+    bool head_is_due = head && time_left_ns(head, now_ns) <= 0;
     list_for_each(job, &seat->flights) {
         int64_t left_ns = time_left_ns(job, now_ns);
+        bool behind = is_behind(job, head);
+        /* Nothing is gained by waiting for a job whose input is lost either way. */
+        bool spared = behind ? !(head_is_due && order_depends(job, head)) : started > 1;
 
-        soonest_ns = MIN(soonest_ns, left_ns);
-        if (seat->flights.length > 1 && !job->stop_at_ns && !can_repeat(job, progress_of(job)))
-            patience_ns = MAX(patience_ns, left_ns + allowance_ns);
+        if (!behind || must_be_stopped(job))
+            soonest_ns = MIN(soonest_ns, left_ns);
+        if (job->stop_at_ns || can_repeat(job, progress_of(job)))
+            continue;
+        patience_ns = MAX(patience_ns, spared ? left_ns + allowance_ns : behind ? 0 : left_ns);
     }
 
     int64_t wait_ns = MAX(soonest_ns, patience_ns);
@@ -268,7 +291,7 @@ void recovery_tick(Seat *seat, int64_t now_ns)
         return;
     }
 
-    if (seat->flights.length == 1 && !must_be_stopped(oldest))
+    if (started == 1 && !must_be_stopped(oldest) && time_left_ns(oldest, now_ns) <= 0)
         condemn(seat, oldest);
     seat->death = DEATH_ORDERED;
     seat->death_message =
