@@ -33,7 +33,6 @@ distributed = pytest.importorskip("distributed")
 class Machine:
     def __init__(self, stack, scheduler):
         self.daemon = stack.enter_context(Daemon())
-        self.gpu = stack.enter_context(gpuq.connect(self.daemon.socket))
         path = os.pathsep.join([str(HERE), *sys.path])
         command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler]
         command += ["--host=127.0.0.1", "--nthreads=1", "--no-nanny", "--no-dashboard"]
@@ -42,6 +41,10 @@ class Machine:
         environment = os.environ | {"GPUQ_SOCKET": self.daemon.socket, "PYTHONPATH": path}
         self.worker = stack.enter_context(subprocess.Popen(command, env=environment))
         stack.callback(self.worker.kill)
+
+    @property
+    def gpu(self):
+        return gpuq.connect(self.daemon.socket)
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +90,20 @@ def test_a_worker_finds_its_restarted_daemon(cluster):
     daemon.kill()
     daemon.start()
     assert gpuq.dask.submit(client, nap(0), workers=[daemon.socket]).result(PATIENCE_S).ok
+
+
+def test_variants_that_found_no_daemon_are_named_and_tried_on_resuming(cluster, tmp_path):
+    client, machines = cluster
+    arguments = (VARIANTS, {"FLAW": [NONE], "UNROLL": [1]}, twice, 2 * X)
+    options = {"repeats": 1, "timeout": 30, "client": client, "journal": tmp_path / "journal"}
+    for machine in machines:
+        machine.daemon.kill()
+    try:
+        assert [row.status for row in gpuq.sweep(*arguments, **options)] == ["disconnected"]
+    finally:
+        for machine in machines:
+            machine.daemon.start()
+    assert gpuq.sweep(*arguments, **options).best.ok
 
 
 def test_every_variant_gets_one_row_though_a_machine_dies(cluster, tmp_path):

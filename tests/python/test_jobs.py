@@ -84,6 +84,16 @@ def test_a_struct_gets_its_address(gpu, span):
     assert list(values) == [1, 3, 3, 1]
 
 
+def test_a_tensor_map_is_checked_against_its_array(gpu):
+    if gpu.devices[0].sm < 90:
+        pytest.skip("needs sm_90")
+    text = "struct alignas(64) Map { char bytes[128]; }; __global__ void take(Map) {}"
+    take, matrix = gpuq.Source(text).kernel("take"), In(X.reshape(4, 16))
+    assert gpu.run(take.job(gpuq.TensorMap(matrix, (2, 4)), grid=1, block=1)).ok
+    with pytest.raises(gpuq.Invalid):  # a box's rows are a multiple of 16 bytes
+        gpu.run(take.job(gpuq.TensorMap(matrix, (4, 2)), grid=1, block=1))
+
+
 def test_steps_share_buffers_and_symbols(gpu):
     between, y = gpuq.Scratch(64, np.float32), Out(np.empty_like(X))
     job = gpuq.Job(

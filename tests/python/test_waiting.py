@@ -204,6 +204,14 @@ def test_a_signal_during_a_compilation_costs_only_that_source(daemon, victim):
     assert not Path(f"/proc/{compiler}").exists()
 
 
+def test_a_compiler_that_has_left_is_replaced(gpu):
+    before = set(children(os.getpid()))
+    gpu.load(gpuq.Source("__global__ void first() {}"))
+    (compiler,) = set(children(os.getpid())) - before
+    os.kill(compiler, signal.SIGKILL)
+    assert gpu.run(nap(0)).ok
+
+
 def test_the_interpreter_exits_cleanly_with_jobs_outstanding(daemon):
     script = """
         gpu = gpuq.connect()
