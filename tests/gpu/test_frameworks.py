@@ -141,6 +141,10 @@ class Numba(Case):
 
     def test_stencil(self):
         numba, cuda = needs("numba"), needs("numba.cuda")
+        try:
+            cuda.compile_ptx_for_current_device(lambda: None, ())
+        except AttributeError as error:
+            self.skipTest(f"this Numba cannot compile with NumPy {self.np.__version__}: {error}")
 
         def blend(x, weight, y):
             i, j = cuda.grid(2)
@@ -191,7 +195,7 @@ class CuPy(Case):
 
         cached = (path.read_bytes() for path in Path(os.environ["CUPY_CACHE_DIR"]).glob("*.cubin"))
         image = next(image for image in cached if b"scaled_exp" in image)
-        Path("cupy.cubin").write_bytes(image[image.index(b"\x7fELF") :])
+        Path("cupy.cubin").write_bytes(image[image.index(b"\x7fELF") :] + b"\0")
         vector = "struct:{},i64:5000,i64:5000,i64:4"
         indexer = "struct:i64:5000,i64:5000,i64:0"
         args = vector.format("in:x.npy"), "f32:1.5", vector.format("out:y.npy:f32:5000"), indexer
