@@ -57,7 +57,7 @@ def shape(p):
 
 def all_variants():
     tiles, parts = [32, 64, 128], [2, 4, 8]
-    rows = itertools.product(tiles, tiles, [8, 16, 32], parts, parts, [0])
+    rows = itertools.product(tiles, tiles, [4, 8, 16, 32], parts, parts, [0])
     every = [dict(zip(["BM", "BN", "BK", "TM", "TN", "BUG"], row, strict=True)) for row in rows]
     variants = [p for p in every if shape(p)[1] <= 512][:200]
     for index, bug in {4: CRASH, 36: HANG, 68: CRASH, 100: WRONG, 132: HANG, 164: CRASH}.items():
