@@ -15,7 +15,8 @@ import numpy as np
 
 N = 1024
 TURNS = 5
-BURST = 4096
+BURST = 256
+PIPELINED_BURST = 4096
 WINDOW = 512
 SOURCE = """
 extern "C" __global__ void saxpy(int n, float a, const float *x, float *y)
@@ -34,17 +35,17 @@ def job(a, to):
     return SAXPY.job(np.int32(N), np.float32(a), gpuq.In(X), gpuq.InOut(Y, to), grid=4, block=256)
 
 
-def burst(run_all, seconds):
+def burst(run_all, size, seconds):
     """Jobs a second. `run_all` fills row `a` with the answer for `a`."""
-    rows = np.empty((BURST, N), np.float32)
-    expected = np.arange(BURST, dtype=np.float32)[:, None] * X + Y
+    rows = np.empty((size, N), np.float32)
+    expected = np.arange(size, dtype=np.float32)[:, None] * X + Y
     spent = count = 0
     while spent < seconds:
         rows[:] = 0
         start = time.perf_counter()
         run_all(rows)
         spent += time.perf_counter() - start
-        count += BURST
+        count += size
         if not np.array_equal(rows, expected):
             sys.exit("wrong answer")
     return count / spent
@@ -99,9 +100,12 @@ def main():
     with gpuq.connect() as gpu:
         runners = contenders(gpu)
         rates = {name: [] for name in runners}
+        for run_all in runners.values():
+            burst(run_all, 16, 1e-9)
         for _ in range(TURNS):
             for name, run_all in runners.items():
-                rates[name].append(burst(run_all, seconds))
+                size = PIPELINED_BURST if "in flight" in name else BURST
+                rates[name].append(burst(run_all, size, seconds))
     baseline = statistics.median(next(iter(rates.values())))
     for name, turns in rates.items():
         rate = statistics.median(turns)

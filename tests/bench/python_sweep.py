@@ -132,7 +132,7 @@ def by_sweep(folder, variants, width):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--every", type=int, default=1, help="give the baseline every Nth variant")
+    parser.add_argument("--sample", type=int, help="give the baseline only this many good variants")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
@@ -143,10 +143,11 @@ def main():
     width = len(os.sched_getaffinity(0))
     variants = all_variants()
     wanted = {0: "ok", CRASH: "fault", HANG: "timeout", WRONG: "check_failed"}
-    runs = [("gpuq.sweep", by_sweep, variants)]
-    if args.every > 1:
-        runs.append(("gpuq.sweep", by_sweep, variants[:: args.every]))
-    runs.append(("a process each", by_processes, variants[:: args.every]))
+    sample = variants
+    if args.sample:
+        good = [p for p in variants if not p["BUG"]]
+        sample = good[:: len(good) // args.sample][: args.sample]
+    runs = [("gpuq.sweep", by_sweep, variants), ("a process each", by_processes, sample)]
 
     with tempfile.TemporaryDirectory() as folder:
         a, b = np.random.default_rng(0).standard_normal((2, N, N), np.float32)
@@ -156,7 +157,8 @@ def main():
             statuses = run(folder, some, width)
             seconds = time.perf_counter() - start
             counts = dict(Counter(statuses))
-            print(f"{name:15} {len(some)} variants, {width} at once: {seconds:.2f} s {counts}")
+            print(f"{name:15} {len(some)} variants, {width} at once: {seconds:.2f} s,", end=" ")
+            print(f"{len(some) / seconds:.1f} a second", counts)
             if statuses != [wanted[p["BUG"]] for p in some]:
                 sys.exit("a variant was misjudged")
 

@@ -180,11 +180,11 @@ class In(Buffer):
     """An array, or a resident, that the job reads. It must not change until the job ends."""
 
     def __init__(self, array: Array | Resident) -> None:
-        if type(array) is Resident:
+        if isinstance(array, Resident):
             self._resident, self._special = array, True
         else:
             check_array(array, "In", False)
-            self._source = array  # type: ignore[assignment]
+            self._source = array
 
 
 class Out(Buffer):

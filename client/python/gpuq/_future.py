@@ -28,6 +28,7 @@ class Future(concurrent.futures.Future[Result]):
     _task: _native.Task | None = None
     _client: Client | None = None
     _withdrawn = False
+    _success: Result | None = None  # which result() can return with no lock
 
     def _ask_to_cancel(self) -> _native.Task | None:
         if task := self._task:
@@ -46,6 +47,8 @@ class Future(concurrent.futures.Future[Result]):
 
     def result(self, timeout: float | None = None) -> Result:
         """Raises the job's error unless it ended `ok`. Ctrl-C cancels the job."""
+        if self._success is not None:
+            return self._success
         if self._task:
             self._wait(timeout)
         return super().result(0)
@@ -89,7 +92,8 @@ class Future(concurrent.futures.Future[Result]):
         client, self._client = self._client, None  # callbacks may still use it
         try:
             if not record[0]:
-                self.set_result(Result(record))
+                self.set_result(result := Result(record))
+                self._success = result
             elif record[0] == _CANCELLED and self._withdrawn:
                 super().cancel()
                 self.set_running_or_notify_cancel()

@@ -174,6 +174,11 @@ class Job:
 
     def _build(self, client: Client) -> _native.Task:
         steps, options = self.steps, self.options
+        if not options and len(steps) == 1 and type(only := steps[0]) is Launch:
+            task = _native.Task(client._connection, False, None)
+            only._add_to(task, client._load(only._kernel.module))
+            return task
+
         spreads = len(steps) == 1 and steps[0]._spreads and not _TUNING & options.keys()
         device = options.get("device")
         task = _native.Task(client._connection, spreads, None if device is None else str(device))
