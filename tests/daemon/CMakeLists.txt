@@ -13,6 +13,6 @@ endforeach()
 target_link_libraries(test_daemon_config PRIVATE gpuqd_logic)
 set_property(TEST daemon_threads APPEND PROPERTY LABELS tsan)
 # These speak the protocol by hand.
-foreach(name bad_clients limits users)
+foreach(name bad_clients company limits users)
     target_link_libraries(test_daemon_${name} PRIVATE gpuq_protocol)
 endforeach()
