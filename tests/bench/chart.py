@@ -25,7 +25,7 @@ def main() -> None:
     colours = ["#2a7ab0" if speed >= 1 else "#c8702a" for speed in speeds]
     axes.barh(labels, [speed - 1 for speed in speeds], left=1, color=colours)
     for place, speed in enumerate(speeds):
-        axes.text(max(speed, 1) * 1.05, place, f"{speed:.3g}x", va="center")
+        axes.text(max(speed, 1) * 1.05, place, f"{speed:.2f}x", va="center")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
     axes.set_xlim(0.6, max(speeds) * 1.6)
