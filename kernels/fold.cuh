@@ -11,6 +11,22 @@
 
 #include "kernels/fold.h"
 
+/* Reads 16 bytes that will not be wanted again. */
+template <class Pack> __device__ Pack load_once(const Pack *from)
+{
+#if __CUDA_ARCH__ >= 800
+    uint4 words;
+    Pack pack;
+    asm("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+        : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+        : "l"(from));
+    memcpy(static_cast<void *>(&pack), &words, sizeof pack);
+    return pack;
+#else
+    return *from;
+#endif
+}
+
 template <class Op> __device__ typename Op::State fold_own_tiles(const Fold &fold, const Op &op)
 {
     using T = typename Op::Element;
@@ -32,8 +48,10 @@ template <class Op> __device__ typename Op::State fold_own_tiles(const Fold &fol
             Pack xs[FOLD_LOADS], ys[FOLD_LOADS];
 #pragma unroll
             for (unsigned load = 0; load < FOLD_LOADS; load++) {
-                xs[load] = reinterpret_cast<const Pack *>(x + first)[load * FOLD_THREADS];
-                ys[load] = reinterpret_cast<const Pack *>(y + first)[load * FOLD_THREADS];
+                xs[load] =
+                    load_once(reinterpret_cast<const Pack *>(x + first) + load * FOLD_THREADS);
+                ys[load] =
+                    load_once(reinterpret_cast<const Pack *>(y + first) + load * FOLD_THREADS);
             }
 #pragma unroll
             for (unsigned load = 0; load < FOLD_LOADS; load++)

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 enum {
-    FOLD_THREADS = 256,
+    FOLD_THREADS = 512,
     FOLD_LOADS = 4, /* of 16 bytes, in flight in each thread */
     FOLD_TILE_BYTES = FOLD_THREADS * FOLD_LOADS * 16,
     FOLD_MAX_BLOCKS = 4096,
