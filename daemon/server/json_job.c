@@ -144,7 +144,7 @@ static bool read_dimensions(const Request *request, const char *key, uint32_t *d
     int axis = 0;
 
     dimensions[0] = dimensions[1] = dimensions[2] = 1;
-    for (uint64_t number; axis < 3 && json_to_uint(item, &number) && number <= UINT32_MAX;
+    for (uint64_t number; item && axis < 3 && json_to_uint(item, &number) && number <= UINT32_MAX;
          item = is_array ? item->next : NULL)
         dimensions[axis++] = number;
     return (axis > 0 && !item) ||
