@@ -39,9 +39,13 @@ static void run_test(const void *data)
 
 void add_test_printing(const char *path, void (*body)(void), const char *out, const char *err)
 {
-    Test test = {body, out, err};
+    /* A subprocess runs one test, and GLib frees only that one's data, so none is allocated. */
+    static Test tests[256];
+    static size_t count;
 
-    g_test_add_data_func_full(path, g_memdup2(&test, sizeof test), run_test, g_free);
+    g_assert_cmpuint(count, <, G_N_ELEMENTS(tests));
+    tests[count] = (Test){body, out, err};
+    g_test_add_data_func(path, &tests[count++], run_test);
 }
 
 void add_test(const char *path, void (*body)(void))
