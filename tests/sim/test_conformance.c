@@ -329,11 +329,16 @@ static void run_test(const void *data)
 
 static void add(const char *name, void (*body)(const Driver *driver))
 {
+    /* Not allocated, since a subprocess would free only its own test's. */
+    static Test tests[128];
+    static size_t count;
+
     for (int real = 0; real <= 1; real++) {
         g_autofree char *path = g_strdup_printf("/%s/%s", real ? "real" : "simulated", name);
-        Test test = {body, real};
 
-        g_test_add_data_func_full(path, g_memdup2(&test, sizeof test), run_test, g_free);
+        g_assert_cmpuint(count, <, G_N_ELEMENTS(tests));
+        tests[count] = (Test){body, real};
+        g_test_add_data_func(path, &tests[count++], run_test);
     }
 }
 
