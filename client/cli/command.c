@@ -1,5 +1,6 @@
 #include "command.h"
 
+#include "number.h"
 #include "patience.h"
 #include "text.h"
 
@@ -201,4 +202,17 @@ void command_report_on(Command *command, uint64_t job_id, const GError *error)
                 has_status ? ": " : "");
         print_block(stderr, error->message[0] ? error->message : "failed");
     }
+}
+
+uint64_t *command_job_ids(const Command *command, GError **error)
+{
+    g_autofree uint64_t *ids = g_new(uint64_t, command->operands->len);
+
+    for (unsigned i = 0; i < command->operands->len; i++) {
+        if (!parse_unsigned(command->operands->pdata[i], 0, MAX_JOB_ID, &ids[i], error)) {
+            fail_within(error, "job id");
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&ids);
 }

@@ -42,6 +42,8 @@ void command_clear(Command *command);
 void command_add_flags(Command *command, const Flag *flags);
 /* Parses the added flags, and --json, --socket and --help, which prints and exits. */
 bool command_parse(Command *command, unsigned min_operands, unsigned max_operands, GError **error);
+/* The operands, of which there is at least one, as job ids; for g_free(). */
+uint64_t *command_job_ids(const Command *command, GError **error);
 
 /* Does nothing if connected already. */
 bool command_connect(Command *command, GError **error);

@@ -1,5 +1,4 @@
 /* gpuq cancel */
-#include "client/cli/number.h"
 #include "client/cli/verbs.h"
 
 #include <inttypes.h>
@@ -27,11 +26,8 @@ static bool run(Command *command, GError **error)
     if (!command_parse(command, 1, G_MAXUINT, error))
         return false;
 
-    g_autofree uint64_t *ids = g_new(uint64_t, command->operands->len);
-    for (unsigned i = 0; i < command->operands->len; i++)
-        if (!parse_unsigned(command->operands->pdata[i], 0, MAX_JOB_ID, &ids[i], error))
-            return fail_within(error, "job id");
-    if (!command_connect(command, error))
+    g_autofree uint64_t *ids = command_job_ids(command, error);
+    if (!ids || !command_connect(command, error))
         return false;
     for (unsigned i = 0; i < command->operands->len; i++)
         cancel(command, ids[i]);

@@ -1,6 +1,5 @@
 /* gpuq wait */
 #include "client/cli/note.h"
-#include "client/cli/number.h"
 #include "client/cli/progress.h"
 #include "client/cli/text.h"
 #include "client/cli/verbs.h"
@@ -72,11 +71,8 @@ static bool run(Command *command, GError **error)
     if (!command_parse(command, 1, G_MAXUINT, error))
         return false;
 
-    g_autofree uint64_t *ids = g_new(uint64_t, command->operands->len);
-    for (unsigned i = 0; i < command->operands->len; i++)
-        if (!parse_unsigned(command->operands->pdata[i], 0, MAX_JOB_ID, &ids[i], error))
-            return fail_within(error, "job id");
-    if (!command_connect(command, error))
+    g_autofree uint64_t *ids = command_job_ids(command, error);
+    if (!ids || !command_connect(command, error))
         return false;
     for (unsigned i = 0; i < command->operands->len; i++) {
         g_autoptr(GError) failure = NULL;
