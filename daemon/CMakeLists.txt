@@ -15,7 +15,7 @@ add_library(gpuqd_logic STATIC
     worker/dispatch.c worker/fleet.c worker/flights.c worker/recovery.c worker/roster.c
     worker/tuning.c
     $<TARGET_OBJECTS:gpuq_protocol>)
-target_link_libraries(gpuqd_logic PUBLIC PkgConfig::GLIB PkgConfig::CJSON PkgConfig::ZSTD
+target_link_libraries(gpuqd_logic PUBLIC gpuq_numbers PkgConfig::GLIB PkgConfig::CJSON PkgConfig::ZSTD
                       PkgConfig::LZ4 Threads::Threads m)
 
 add_executable(gpuqd

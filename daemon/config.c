@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define UNLIMITED (UINT64_C(1) << 62)
+#define CENTURY_NS (36500 * (86400 * NS_PER_S))
 #define KIB (UINT64_C(1) << 10)
 #define MIB (KIB << 10)
 #define GIB (MIB << 10)
@@ -44,15 +45,16 @@ static const Setting SETTINGS[] = {
     {"daemon.isolation", KIND_CHOICE, AT(isolation), .choices = "process, thread"},
     {"daemon.spares", KIND_COUNT, AT(policy.spares), .most = 16},
     {"daemon.spin", KIND_CHOICE, AT(spin), .choices = "auto, on, off"},
-    {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = UNLIMITED, LIVE},
-    {"daemon.idle_exit", KIND_DURATION, AT(idle_exit_ns), .most = UNLIMITED},
-    {"daemon.retention", KIND_DURATION, AT(retention_ns), .least = NS_PER_S, .most = UNLIMITED},
-    {"daemon.driver_wait", KIND_DURATION, AT(driver_wait_ns), .most = UNLIMITED},
+    {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = CENTURY_NS, LIVE},
+    {"daemon.idle_exit", KIND_DURATION, AT(idle_exit_ns), .most = CENTURY_NS},
+    {"daemon.retention", KIND_DURATION, AT(retention_ns), .least = NS_PER_S, .most = CENTURY_NS},
+    {"daemon.driver_wait", KIND_DURATION, AT(driver_wait_ns), .most = CENTURY_NS},
     {"daemon.log_rate", KIND_COUNT, AT(log_rate), POSITIVE, LIVE},
     {"daemon.log_level", KIND_CHOICE, AT(log_level), .choices = "warning, info, debug", LIVE},
 
     {"limits.executors", KIND_COUNT, AT(policy.executors), .least = 1, .most = 256, LIVE},
-    {"limits.executor_idle", KIND_DURATION, AT(policy.executor_idle_ns), POSITIVE, LIVE},
+    {"limits.executor_idle", KIND_DURATION, AT(policy.executor_idle_ns), .least = NS_PER_MS,
+     .most = CENTURY_NS, LIVE},
     {"limits.compile_time", KIND_DURATION, AT(policy.load_ns), .least = NS_PER_MS,
      .most = 86400 * NS_PER_S},
     {"limits.compilers", KIND_COUNT, AT(compilers), .least = 1, .most = 1024},
@@ -77,24 +79,6 @@ static const Setting SETTINGS[] = {
     {"quotas.device_memory", KIND_SIZE, AT(quotas[RESOURCE_RESIDENT_BYTES]), POSITIVE},
     {"quotas.stored_bytes", KIND_SIZE, AT(quotas[RESOURCE_STORED_BYTES]), POSITIVE, LIVE},
 };
-
-typedef struct {
-    const char *suffix;
-    uint64_t factor;
-} Unit;
-
-static const Unit COUNT_UNITS[] = {{"", 1}, {NULL, 0}};
-static const Unit SIZE_UNITS[] = {
-    {"", 1},      {"B", 1},         {"K", KIB},        {"KB", KIB},        {"KiB", KIB},
-    {"M", MIB},   {"MB", MIB},      {"MiB", MIB},      {"G", GIB},         {"GB", GIB},
-    {"GiB", GIB}, {"T", GIB << 10}, {"TB", GIB << 10}, {"TiB", GIB << 10}, {NULL, 0}};
-static const Unit DURATION_UNITS[] = {{"ms", NS_PER_MS},
-                                      {"s", NS_PER_S},
-                                      {"m", 60 * NS_PER_S},
-                                      {"min", 60 * NS_PER_S},
-                                      {"h", 3600 * NS_PER_S},
-                                      {"d", 86400 * NS_PER_S},
-                                      {NULL, 0}};
 
 void config_init(Config *config)
 {
@@ -167,55 +151,30 @@ void config_update(Config *config, const Config *fresh, GString *changed, GStrin
     }
 }
 
-static bool parse_quantity(const char *text, const Unit *units, const char *expected,
-                           uint64_t *value, GError **error)
+static bool parse_duration(const Setting *setting, const char *text, uint64_t *duration_ns,
+                           NumberError *reason)
 {
-    size_t digits = strspn(text, units == COUNT_UNITS ? "0123456789" : "0123456789.");
-    g_autofree char *numeral = g_strndup(text, digits);
-    const char *suffix = text + digits + strspn(text + digits, " \t");
-    char *end;
-    double number = g_ascii_strtod(numeral, &end);
+    uint64_t duration_ms;
 
-    for (const Unit *unit = units; digits > 0 && !*end && unit->suffix; unit++) {
-        bool matches = units == DURATION_UNITS
-                           ? g_str_equal(suffix, unit->suffix) || (number == 0 && !*suffix)
-                           : g_ascii_strcasecmp(suffix, unit->suffix) == 0;
-
-        if (matches && number * (double)unit->factor <= (double)UNLIMITED) {
-            *value = (uint64_t)(number * (double)unit->factor);
-            return true;
-        }
-    }
-    return fail(error, STATUS_INVALID, "expected %s, not \"%.64s\"", expected, text);
-}
-
-bool config_parse_size(const char *text, uint64_t *size_bytes, GError **error)
-{
-    return parse_quantity(text, SIZE_UNITS, "a size such as 512M or 1.5G", size_bytes, error);
+    if (!number_parse_duration(text, setting->least / NS_PER_MS, setting->most / NS_PER_MS,
+                               &duration_ms, reason))
+        return false;
+    *duration_ns = duration_ms * NS_PER_MS;
+    return true;
 }
 
 static bool parse_number(const Setting *setting, const char *text, uint64_t *value, GError **error)
 {
-    const char *unit = setting->kind == KIND_COUNT      ? ""
-                       : setting->kind == KIND_DURATION ? " ns"
-                                                        : " bytes";
+    NumberError reason;
     bool parsed;
 
     if (setting->kind == KIND_COUNT)
-        parsed = parse_quantity(text, COUNT_UNITS, "a whole number", value, error);
+        parsed = number_parse_unsigned(text, setting->least, setting->most, value, &reason);
     else if (setting->kind == KIND_DURATION)
-        parsed = parse_quantity(text, DURATION_UNITS,
-                                "a duration such as 500ms, 30s, 10m, 2h or 7d", value, error);
+        parsed = parse_duration(setting, text, value, &reason);
     else
-        parsed = config_parse_size(text, value, error);
-
-    if (parsed && *value < setting->least)
-        return fail(error, STATUS_INVALID, "%.64s is below the least allowed, %" PRIu64 "%s", text,
-                    setting->least, unit);
-    if (parsed && *value > setting->most)
-        return fail(error, STATUS_INVALID, "%.64s is above the most allowed, %" PRIu64 "%s", text,
-                    setting->most, unit);
-    return parsed;
+        parsed = number_parse_size(text, setting->least, setting->most, value, &reason);
+    return parsed || fail_number(error, &reason);
 }
 
 static bool parse_choice(const Setting *setting, const char *text, int *value, GError **error)

@@ -49,6 +49,3 @@ bool config_read(Config *config, const char *path, GError **error);
 /* Takes from `fresh` the settings that can change while the daemon runs. Names those that did in
  * `changed`, and the others that differ in `kept`. */
 void config_update(Config *config, const Config *fresh, GString *changed, GString *kept);
-
-/* As in "64K", "1.5GiB" or "4096". Every unit is a power of 1024. */
-bool config_parse_size(const char *text, uint64_t *size_bytes, GError **error);

@@ -23,6 +23,11 @@ bool fail_errno(GError **error, const char *format, ...)
     return fail(error, STATUS_BUSY, "%s: %s", what, reason);
 }
 
+bool fail_number(GError **error, const NumberError *reason)
+{
+    return fail(error, STATUS_INVALID, "%s", reason->message);
+}
+
 bool fail_refusal(GError **error, const Refusal *refusal)
 {
     return fail(error, refusal->status, "%s", refusal->message);

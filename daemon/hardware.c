@@ -39,9 +39,11 @@ static bool set_simulated_devices(const Config *config, GError **error)
                     "%u memory sizes were given for %" PRIu64 " simulated GPUs", count,
                     config->simulate);
     for (uint64_t i = 0; i < config->simulate; i++) {
-        uint64_t size_bytes = 0;
+        uint64_t size_bytes;
+        NumberError reason;
 
-        config_parse_size(g_strstrip(sizes[i % count]), &size_bytes, NULL);
+        if (!number_parse_size(g_strstrip(sizes[i % count]), 0, UINT64_MAX, &size_bytes, &reason))
+            return fail_number(error, &reason);
         g_string_append_printf(devices, "%s%" PRIu64, i ? "," : "", size_bytes);
     }
     return g_setenv("GPUQ_SIM_DEVICES", devices->str, true);

@@ -4,7 +4,7 @@ target_link_libraries(gpuq_npy PUBLIC PkgConfig::GLIB)
 # What needs no daemon.
 add_library(gpuq_cli_base STATIC flags.c input.c json.c number.c output.c progress.c
             table.c text.c)
-target_link_libraries(gpuq_cli_base PUBLIC gpuq_npy PkgConfig::CJSON m)
+target_link_libraries(gpuq_cli_base PUBLIC gpuq_npy gpuq_numbers PkgConfig::CJSON m)
 
 # Only its header: the library is loaded when `gpuq top` needs it.
 pkg_check_modules(CURSES REQUIRED ncursesw)

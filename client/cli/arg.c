@@ -212,24 +212,23 @@ static void make_pointer(ArgSpec *arg, ArgKind kind)
 
 static bool parse_hex(ArgSpec *arg, const char *digits, GError **error)
 {
-    size_t length = strlen(digits);
+    guint start = arg->bytes->len;
+    NumberError reason;
 
-    if (length == 0 || length % 2 || strspn(digits, G_CSET_DIGITS "abcdefABCDEF") != length)
-        return fail_usage(error, "expected pairs of hexadecimal digits, as in bytes:0a0b");
-    for (size_t i = 0; i < length; i += 2) {
-        uint8_t byte = g_ascii_xdigit_value(digits[i]) * 16 + g_ascii_xdigit_value(digits[i + 1]);
-
-        g_byte_array_append(arg->bytes, &byte, 1);
-    }
-    return true;
+    if (!digits[0])
+        return fail_usage(error, "expected at least one byte, as in bytes:0a0b");
+    g_byte_array_set_size(arg->bytes, start + (strlen(digits) + 1) / 2);
+    return number_parse_bytes(digits, arg->bytes->data + start, &reason) ||
+           fail_number(error, &reason);
 }
 
-static bool parse_number(ArgSpec *arg, const NpyType *type, const char *text, GError **error)
+static bool parse_number(ArgSpec *arg, const ScalarType *type, const char *text, GError **error)
 {
-    uint8_t bytes[8];
+    uint8_t bytes[SCALAR_MAX_BYTES];
+    NumberError reason;
 
-    if (!parse_scalar(type, text, bytes, error))
-        return false;
+    if (!scalar_parse(type, text, bytes, &reason))
+        return fail_number(error, &reason);
     arg->alignment = type->size_bytes;
     g_byte_array_append(arg->bytes, bytes, type->size_bytes);
     return true;
@@ -240,7 +239,7 @@ static bool parse_simple(JobSpec *spec, ArgSpec *arg, const char *text, GError *
 {
     const char *colon = strchr(text, ':');
     g_autofree char *form = g_strndup(text, colon ? colon - text : 0);
-    const NpyType *type = npy_type_named(form);
+    const ScalarType *type = scalar_type_named(form);
 
     if (text[0] == '@' || find_buffer_form(form)) {
         if (!arg_parse_address(spec, text, &arg->address, error))
@@ -256,7 +255,7 @@ static bool parse_simple(JobSpec *spec, ArgSpec *arg, const char *text, GError *
     }
     if (colon && g_str_equal(form, "bytes"))
         return parse_hex(arg, colon + 1, error);
-    if (colon && type_is_scalar(type))
+    if (colon && type)
         return parse_number(arg, type, colon + 1, error);
     return fail_usage(error, "expected a form such as i32:1024, f32:2.5 or in:x.npy; "
                              "`gpuq run --help` lists them");

@@ -25,10 +25,11 @@ bool flag_list(const char *text, void *target, GError **error)
 
 bool flag_i32(const char *text, void *target, GError **error)
 {
+    NumberError reason;
     int64_t value;
 
-    if (!parse_signed(text, INT32_MIN, INT32_MAX, &value, error))
-        return false;
+    if (!number_parse_signed(text, INT32_MIN, INT32_MAX, &value, &reason))
+        return fail_number(error, &reason);
     *(int32_t *)target = value;
     return true;
 }
@@ -45,7 +46,10 @@ bool flag_size_u32(const char *text, void *target, GError **error)
 
 bool flag_duration(const char *text, void *target, GError **error)
 {
-    return parse_duration(text, target, error);
+    const uint64_t year_ms = 365 * 86400000ULL;
+    NumberError reason;
+
+    return number_parse_duration(text, 1, year_ms, target, &reason) || fail_number(error, &reason);
 }
 
 bool flag_dimensions(const char *text, void *target, GError **error)

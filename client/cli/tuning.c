@@ -12,11 +12,12 @@
 
 bool flag_tolerance(const char *text, void *target, GError **error)
 {
-    char *end;
-    double value = g_ascii_strtod(text, &end);
+    NumberError reason;
+    double value;
+    bool parsed = scalar_parse(scalar_type_named("f64"), text, (uint8_t *)&value, &reason);
 
     *(Tolerance *)target = (Tolerance){true, value};
-    return (end != text && !*end && value >= 0 && isfinite(value)) ||
+    return (parsed && value >= 0 && isfinite(value)) ||
            fail_usage(error, "expected a number from 0 up, such as 1e-5, got '%s'", text);
 }
 

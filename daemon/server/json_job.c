@@ -12,7 +12,7 @@
 #define MAX_OUTPUT_BYTES (64 << 10)
 
 typedef struct {
-    const ValueType *type;
+    const ScalarType *type;
     uint64_t offset, size_bytes;
 } Output;
 
@@ -44,13 +44,7 @@ static void json_job_free(JsonJob *job)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(JsonJob, json_job_free)
 
-static bool read_count(const char *text, uint64_t *count, GError **error)
-{
-    return g_ascii_string_to_unsigned(text, 10, 0, RECORD_MAX_BUFFER_BYTES, count, NULL) ||
-           fail(error, STATUS_INVALID, "\"%.32s\" is not a count", text);
-}
-
-static bool add_output(JsonJob *job, const ValueType *type, RecordBuffer *buffer, GError **error)
+static bool add_output(JsonJob *job, const ScalarType *type, RecordBuffer *buffer, GError **error)
 {
     Output output = {type, job->data->len, buffer->size_bytes};
 
@@ -70,16 +64,18 @@ static bool describe_buffer(JsonJob *job, const char *text, RecordBuffer *buffer
 {
     const char *rest = strchr(text, ':') + 1;
     size_t offset = job->data->len;
+    NumberError reason;
 
     if (g_str_has_prefix(text, "scratch:"))
-        return read_count(rest, &buffer->size_bytes, error);
+        return number_parse_size(rest, 0, RECORD_MAX_BUFFER_BYTES, &buffer->size_bytes, &reason) ||
+               fail_number(error, &reason);
 
-    const ValueType *type = values_type(&rest, error);
+    const ScalarType *type = values_type(&rest, error);
     if (!type)
         return false;
     if (g_str_has_prefix(text, "out:")) {
-        if (!read_count(rest, &buffer->size_bytes, error))
-            return false;
+        if (!number_parse_unsigned(rest, 0, RECORD_MAX_BUFFER_BYTES, &buffer->size_bytes, &reason))
+            return fail_number(error, &reason);
         buffer->size_bytes *= type->size_bytes;
     } else {
         if (!values_parse(type, rest, job->data, error))
@@ -108,9 +104,9 @@ static bool add_argument(JsonJob *job, const char *text, GError **error)
     } else if (g_str_equal(text, "null")) {
         g_byte_array_append(job->arguments, ADDRESS, sizeof ADDRESS);
     } else {
-        const ValueType *type = values_type(&text, error);
+        const ScalarType *type = values_type(&text, error);
 
-        if (!type || !values_parse(type, text, job->arguments, error))
+        if (!type || !values_parse_one(type, text, job->arguments, error))
             return false;
     }
     g_array_append_vals(job->argument_sizes, &(uint32_t){job->arguments->len - start}, 1);
@@ -151,6 +147,33 @@ static bool read_dimensions(const Request *request, const char *key, uint32_t *d
            fail(error, STATUS_INVALID, "\"%s\" must be a number, or an array of up to three", key);
 }
 
+/* A number of bytes, or a size as text. */
+static bool read_size(const Request *request, const char *key, uint64_t *size_bytes, GError **error)
+{
+    const char *text = cJSON_GetStringValue(json_get(request->message, key));
+    NumberError reason;
+
+    if (!text)
+        return request_uint(request, key, size_bytes, error);
+    return number_parse_size(text, 0, UINT32_MAX, size_bytes, &reason) ||
+           fail(error, STATUS_INVALID, "\"%s\": %s", key, reason.message);
+}
+
+static bool read_timeout(const Request *request, uint64_t *timeout_ms, GError **error)
+{
+    const char *text = NULL;
+    NumberError reason;
+
+    if (!request_string(request, "timeout", &text, error))
+        return false;
+    if (!text)
+        return request_uint(request, "timeout_ms", timeout_ms, error);
+    if (json_get(request->message, "timeout_ms"))
+        return fail(error, STATUS_INVALID, "a job takes one of \"timeout\" and \"timeout_ms\"");
+    return number_parse_duration(text, 1, RECORD_MAX_TIME_MS, timeout_ms, &reason) ||
+           fail(error, STATUS_INVALID, "\"timeout\": %s", reason.message);
+}
+
 static bool read_options(JsonJob *job, GError **error)
 {
     const Request *request = job->request;
@@ -162,8 +185,8 @@ static bool read_options(JsonJob *job, GError **error)
     if (!read_dimensions(request, "grid", job->step.grid, error) ||
         !read_dimensions(request, "block", job->step.block, error) ||
         !request_string(request, "kernel", &job->kernel, error) ||
-        !request_uint(request, "shared", &shared_bytes, error) ||
-        !request_uint(request, "timeout_ms", &job->head.timeout_ms, error) ||
+        !read_size(request, "shared", &shared_bytes, error) ||
+        !read_timeout(request, &job->head.timeout_ms, error) ||
         !request_string(request, "device", &device, error) ||
         (device && !server_find_device(request->connection->server, device, &gpu, error)))
         return false;

@@ -55,7 +55,7 @@ static void test_mistakes_are_placed(void)
         {"[]", "\"version\": 1"},
         {"{'version': 2, 'novelty': 1}", "version 2 of the format"},
         {"{'version': 1, 'Steps': []}", "unknown member \"Steps\""},
-        {"{'version': 1, 'timeout': 1, 'timeout': 2}", "\"timeout\" appears twice"},
+        {"{'version': 1, 'timeout': '1s', 'timeout': '2s'}", "\"timeout\" appears twice"},
         {"{'version': 1, 'private': 'yes'}", "true or false"},
         {"{'version': 1, 'steps': []}", "at least one step"},
         {"{'version': 1, 'steps': [1]}", "step 0: expected an object"},

@@ -68,8 +68,12 @@ static void test_a_job_runs_from_text_or_base64(Fixture *f)
 static void test_values_come_back_exactly(Fixture *f)
 {
     static const char *const VALUES[] = {"u64:18446744073709551615,9007199254740993",
-                                         "i64:-9223372036854775808", "i8:-128,127", "bytes:00ff10",
-                                         "u16:65535"};
+                                         "i64:-9223372036854775808",
+                                         "i8:-128,127",
+                                         "bytes:00ff10",
+                                         "u16:65535",
+                                         "f16:-0.5,65504,inf",
+                                         "bf16:1.5,-inf"};
     g_autofree char *prefix = run_prefix();
     g_autoptr(Conversation) talk = conversation_new(f->daemon->socket);
 
@@ -90,6 +94,25 @@ static void test_values_come_back_exactly(Fixture *f)
                          "\"args\":[\"inout:f64:0.30000000000000004\",\"u32:0\"]}",
                          prefix);
     g_assert_cmpfloat(g_ascii_strtod(json_text_at(reply, "outputs.0") + 4, NULL), ==, 0.1 + 0.2);
+}
+
+static void test_numbers_are_spelt_as_for_the_cli(Fixture *f)
+{
+    g_autofree char *prefix = run_prefix();
+    g_autoptr(Conversation) talk = conversation_new(f->daemon->socket);
+    g_autoptr(cJSON) sized =
+        conversation_ask(talk,
+                         "%s\"kernel\":\"add_bytes\",\"grid\":1,\"block\":2,\"shared\":\"1K\","
+                         "\"args\":[\"inout:u8:+1, 0XF\",\"scratch:1.5KiB\",\"u32:0x2\"]}",
+                         prefix);
+    g_autoptr(cJSON) timed =
+        conversation_ask(talk,
+                         "%s\"kernel\":\"nap\",\"grid\":1,\"block\":1,\"timeout\":\"0.05s\","
+                         "\"args\":[\"u64:30000000000\"]}",
+                         prefix);
+
+    g_assert_cmpstr(json_text_at(sized, "outputs.0"), ==, "u8:1,15");
+    g_assert_cmpstr(json_text_at(timed, "status"), ==, "timeout");
 }
 
 static void test_pipelined_requests_keep_their_ids(Fixture *f)
@@ -129,9 +152,15 @@ static void test_wrong_requests_are_explained(Fixture *f)
         {"\"grid\":[1,1,1,1],\"block\":1", "\"grid\" must be a number"},
         {"\"grid\":1.5,\"block\":1", "\"grid\" must be a number"},
         {"\"grid\":1,\"block\":1,\"args\":[4]", "array of strings"},
-        {"\"grid\":1,\"block\":1,\"args\":[\"int:4\"]", "argument 0: \"int:4\" does not begin"},
-        {"\"grid\":1,\"block\":1,\"args\":[\"null\",\"u8:256\"]", "argument 1: \"256\" is not"},
-        {"\"grid\":1,\"block\":1,\"args\":[\"u32:-1\"]", "is not a value of type u32"},
+        {"\"grid\":1,\"block\":1,\"args\":[\"int:4\"]", "argument 0: expected a type"},
+        {"\"grid\":1,\"block\":1,\"args\":[\"null\",\"u8:256\"]",
+         "argument 1: expected an integer from 0 to 255"},
+        {"\"grid\":1,\"block\":1,\"args\":[\"u32:-1\"]", "got '-1'"},
+        {"\"grid\":1,\"block\":1,\"args\":[\"f32:2,5\"]", "got '2,5'"},
+        {"\"grid\":1,\"block\":1,\"args\":[\"in:u8:1,,2\"]", "got ''"},
+        {"\"grid\":1,\"block\":1,\"shared\":\"1X\"", "\"shared\": expected a size"},
+        {"\"grid\":1,\"block\":1,\"timeout\":\"30\"", "\"timeout\": expected a time"},
+        {"\"grid\":1,\"block\":1,\"timeout\":\"1s\",\"timeout_ms\":1", "one of \"timeout\""},
         {"\"grid\":1,\"block\":1,\"device\":\"99\"", "there is no GPU \"99\""},
         {"\"grid\":1,\"block\":1,\"kernel\":\"nap\"", "nap takes 1 argument"},
     };
@@ -189,6 +218,8 @@ int main(int argc, char **argv)
     fixture_add("/json/a-hello-settles-the-version", NULL, test_a_hello_settles_the_version);
     fixture_add("/json/a-job-runs-from-text-or-base64", NULL, test_a_job_runs_from_text_or_base64);
     fixture_add("/json/values-come-back-exactly", NULL, test_values_come_back_exactly);
+    fixture_add("/json/numbers-are-spelt-as-for-the-cli", NULL,
+                test_numbers_are_spelt_as_for_the_cli);
     fixture_add("/json/pipelined-requests-keep-their-ids", NULL,
                 test_pipelined_requests_keep_their_ids);
     fixture_add("/json/wrong-requests-are-explained", NULL, test_wrong_requests_are_explained);

@@ -8,7 +8,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static char *normalise(const char *text, GByteArray *bytes)
 {
     g_autoptr(GError) error = NULL;
-    const ValueType *type = values_type(&text, &error);
+    const ScalarType *type = values_type(&text, &error);
 
     if (!type || !values_parse(type, text, bytes, &error)) {
         g_assert_nonnull(error);

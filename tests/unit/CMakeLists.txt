@@ -1,5 +1,5 @@
 # These need no daemon and no GPU, real or simulated.
-foreach(name fleet frame order record ring)
+foreach(name fleet frame number order record ring)
     add_executable(test_unit_${name} test_${name}.c)
     target_link_libraries(test_unit_${name} PRIVATE gpuqd_logic)
     add_test(NAME unit_${name} COMMAND test_unit_${name})
