@@ -149,7 +149,13 @@ GPUQ_API gpuq_status gpuq_source_option(gpuq_source *source, const char *option)
 GPUQ_API gpuq_status gpuq_source_name(gpuq_source *source, const char *name);
 
 /* Compiles for this client's GPUs: to machine code if they are real and alike, else to PTX. Without
- * NVRTC, the status is GPUQ_SYSTEM_ERROR. */
+ * NVRTC, the status is GPUQ_SYSTEM_ERROR.
+ *
+ * NVRTC takes over SIGINT, SIGTERM and SIGXFSZ for a few milliseconds, once in a process: in the
+ * first call that misses the cache. They are blocked in the calling thread meanwhile, and their
+ * actions are then restored exactly. In that moment a SIGINT or SIGTERM that another thread takes
+ * ends the process, and a pending SIGINT or SIGXFSZ, or a change of their actions, can be lost.
+ * The soft RLIMIT_STACK may be raised while any thread compiles, and is then restored. */
 GPUQ_API gpuq_status gpuq_source_compile(gpuq_source *source, gpuq_client *client,
                                          gpuq_module **module);
 

@@ -52,6 +52,13 @@ gpuq_status nvrtc_locate(char path[PATH_MAX]);
 gpuq_status nvrtc_compile(const char *library_path, const gpuq_source *source, Target target,
                           Blob *product);
 
+/* ---- source_process.c ----------------------------------------------------------------------- */
+
+/* These two enclose a compilation; any number of threads may be between them. `library` is an
+ * address that tells one NVRTC from another. If it is new, `prime` is called to make it parse. */
+void source_process_save(const void *library, void (*prime)(const void *data), const void *data);
+void source_process_restore(void);
+
 /* ---- source_headers.c ----------------------------------------------------------------------- */
 
 /* NVRTC has no C library, so these stand in for the headers that kernels commonly include. */

@@ -221,6 +221,18 @@ static bool fetch(Program program, int (*get_size)(Program, size_t *), int (*get
            get(program, blob->data) == NVRTC_SUCCESS;
 }
 
+/* The shortest parse there is: it ends at a macro with a bad name, before any header is read. */
+static void prime(const void *data)
+{
+    const Nvrtc *nvrtc = data;
+    Program program;
+
+    if (nvrtc->CreateProgram(&program, "", "empty.cu", 0, NULL, NULL) != NVRTC_SUCCESS)
+        return;
+    nvrtc->CompileProgram(program, 1, (const char *[]){"--define-macro=1"});
+    nvrtc->DestroyProgram(&program);
+}
+
 static int compile(Compilation *compilation)
 {
     const Nvrtc *nvrtc = compilation->nvrtc;
@@ -238,8 +250,10 @@ static int compile(Compilation *compilation)
     if (result != NVRTC_SUCCESS)
         return result;
 
+    source_process_save((const void *)nvrtc->CompileProgram, prime, nvrtc);
     result = nvrtc->CompileProgram(compilation->program, (int)compilation->options.count,
                                    (const char *const *)compilation->options.items);
+    source_process_restore();
     if (!fetch(compilation->program, nvrtc->GetProgramLogSize, nvrtc->GetProgramLog,
                &compilation->log))
         compilation->out_of_memory = true;
