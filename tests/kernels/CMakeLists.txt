@@ -4,10 +4,10 @@ target_link_libraries(kernels_harness PUBLIC test_support ${CMAKE_DL_LIBS})
 foreach(name reduce matmul eigh group)
     add_executable(test_kernels_${name} test_${name}.c)
     target_link_libraries(test_kernels_${name} PRIVATE kernels_harness)
-    add_test(NAME kernels_${name} COMMAND test_kernels_${name})
-    add_test(NAME kernels_${name}_gpu COMMAND test_kernels_${name})
+    gpuq_add_test(kernels_${name} test_kernels_${name})
+    gpuq_add_test(kernels_${name}_gpu test_kernels_${name})
     set_tests_properties(kernels_${name}_gpu PROPERTIES
-        ENVIRONMENT GPUQ_TEST_GPU=1 LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
+        ENVIRONMENT GPUQ_TEST_GPU=1 LABELS gpu RESOURCE_LOCK gpu)
 endforeach()
 
 set_tests_properties(kernels_group PROPERTIES LABELS tsan)

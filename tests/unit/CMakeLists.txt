@@ -1,9 +1,19 @@
 # These need no daemon and no GPU, real or simulated.
-foreach(name fleet frame number order record ring)
+foreach(name fleet frame number order record ring skipping)
     add_executable(test_unit_${name} test_${name}.c)
     target_link_libraries(test_unit_${name} PRIVATE gpuqd_logic)
-    add_test(NAME unit_${name} COMMAND test_unit_${name})
+    gpuq_add_test(unit_${name} test_unit_${name})
 endforeach()
 
 target_sources(test_unit_fleet PRIVATE model/clients.c model/executors.c model/world.c)
+target_compile_definitions(test_unit_skipping PRIVATE RUN_TAP="${run_tap}")
 set_tests_properties(unit_ring PROPERTIES LABELS tsan)
+
+if(TARGET gpuq_python)
+    get_target_property(python gpuq_python INTERPRETER)
+    add_test(NAME unit_skipping_python
+             COMMAND sh -c [["$0" -m pytest -q "$1"; test $? -eq 5]] ${python}
+                     ${CMAKE_CURRENT_SOURCE_DIR}/skipping_sample.py)
+    set_tests_properties(unit_skipping_python PROPERTIES
+        SKIP_REGULAR_EXPRESSION "No module named pytest")
+endif()
