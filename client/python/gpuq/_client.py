@@ -122,15 +122,11 @@ class Client:
 
     def submit(self, job: Job) -> Future:
         """Queues a job. Past `max_in_flight`, this waits for room."""
-        future = Future()
-        future._task = task = self._build(job)
-        future._client = self
-        pending = self._courier.pending
+        task = self._build(job)
+        future = Future(task, self._courier)
         try:
-            pending.add(future)
-            task.submit(future)
+            task.submit(self)
         except BaseException:
-            pending.discard(future)
             future._ask_to_cancel()  # Ctrl-C can come just after the job was accepted
             raise
         return future

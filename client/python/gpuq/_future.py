@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import os
 import threading
+import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -12,34 +14,66 @@ from . import _native
 from ._errors import CODES, Invalid
 from ._result import Result
 
-if TYPE_CHECKING:
-    from ._client import Client
-
 _CANCELLED = CODES["cancelled"]
+_SPIN_S = 100e-6
+_STANDARD_STATE = frozenset(vars(concurrent.futures.Future()))
 
 
 class Future(concurrent.futures.Future[Result]):
-    """A `concurrent.futures.Future` that can also be awaited.
+    """A `concurrent.futures.Future` that can also be awaited. `Client.submit` makes it.
 
     It is done only once its job has ended, when nothing writes to the job's arrays any more.
     """
 
-    # These two are dropped when the job ends.
-    _task: _native.Task | None = None
-    _client: Client | None = None
-    _withdrawn = False
-    _success: Result | None = None  # which result() can return with no lock
+    # The standard class's lock, and a thread to complete it, cost as much as the rest of a small
+    # job, and result() needs neither. So that state is made when something first asks for it, and
+    # only from then on is the task watched by the courier.
 
-    def _ask_to_cancel(self) -> _native.Task | None:
-        if task := self._task:
+    _withdrawn = False
+    _success: Result | None = None
+
+    def __init__(self, task: _native.Task, courier: Courier) -> None:
+        self._task = task
+        self._courier = courier
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name in _STANDARD_STATE:
+                self._make_state()
+            return object.__getattribute__(self, name)
+
+    def _make_state(self) -> None:
+        with self._courier.lock:
+            if _STANDARD_STATE.isdisjoint(vars(self)):
+                state: concurrent.futures.Future[Result] = concurrent.futures.Future()
+                if not self._task.watch(self):
+                    self._complete(state)
+                vars(self).update(vars(state))
+
+    def _complete(self, future: concurrent.futures.Future[Result]) -> None:
+        record = self._task.poll()
+        assert record is not None
+        if not record[0]:
+            future.set_result(result := self._success or Result(record))
+            self._success = result
+        elif record[0] == _CANCELLED and self._withdrawn:
+            concurrent.futures.Future.cancel(future)
+            future.set_running_or_notify_cancel()
+        else:
+            future.set_exception(Result(record)._error())
+
+    def _ask_to_cancel(self) -> None:
+        if not self._task.poll():
             self._withdrawn = True
-            task.cancel()
-        return task
+            self._task.cancel()
 
     def cancel(self) -> bool:
         """Stops the job, queued or running, and waits for that. False if it ended otherwise."""
-        task = self._ask_to_cancel()
-        return super().cancel() if task and task.wait() == _CANCELLED else self.cancelled()
+        self._ask_to_cancel()
+        record = self._task.wait(None)
+        assert record is not None
+        return self._withdrawn and record[0] == _CANCELLED and super().cancel()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._wait(timeout)
@@ -47,18 +81,26 @@ class Future(concurrent.futures.Future[Result]):
 
     def result(self, timeout: float | None = None) -> Result:
         """Raises the job's error unless it ended `ok`. Ctrl-C cancels the job."""
-        if self._success is not None:
-            return self._success
-        if self._task:
-            self._wait(timeout)
-        return super().result(0)
+        if self._success is None:
+            task = self._task
+            record = task.poll()
+            if record is None or task.watched:
+                self._wait(timeout)
+                record = task.poll()
+            if record is None or record[0] or task.watched:
+                return super().result(0)
+            self._success = Result(record)
+        return self._success
 
     def _wait(self, timeout: float | None) -> None:
-        client = self._client
-        if client and timeout != 0 and client._courier.is_current():
-            raise Invalid("a done-callback cannot wait for a future; use Client.run() there")
+        task = self._task
+        if timeout == 0 or (self.done() if task.watched else task.poll()):
+            return
+        self._courier.check_may_wait("a future; use Client.run() there")
         try:
-            super().exception(timeout)
+            # Another thread may begin to watch it meanwhile.
+            if (task.watched or task.wait(timeout)) and task.watched:
+                super().exception(timeout)
         except KeyboardInterrupt:
             self.cancel()
             raise
@@ -67,6 +109,25 @@ class Future(concurrent.futures.Future[Result]):
         return self._await().__await__()
 
     async def _await(self) -> Result:
+        import asyncio
+
+        task = self._task
+        try:
+            # A small job ends sooner than two threads can be woken, so the loop first turns freely.
+            until = time.perf_counter() + _SPIN_S
+            while not task.poll() and time.perf_counter() < until:
+                await asyncio.sleep(0)
+            if task.watched or not task.poll():
+                await self._until_done()
+        except asyncio.CancelledError:
+            self._ask_to_cancel()
+            await self._until_done()
+            raise
+        if self._withdrawn and self.cancelled():
+            raise asyncio.CancelledError
+        return self.result()
+
+    async def _until_done(self) -> None:
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -78,73 +139,49 @@ class Future(concurrent.futures.Future[Result]):
 
         if not self.done():
             self.add_done_callback(wake)
-            try:
-                await ended.wait()
-            except asyncio.CancelledError:
-                self._ask_to_cancel()
-                await ended.wait()
-                raise
-        if self.cancelled():
-            raise asyncio.CancelledError
-        return self.result()
-
-    def _complete(self, record: _native._Record) -> None:
-        client, self._client = self._client, None  # callbacks may still use it
-        try:
-            if not record[0]:
-                self.set_result(result := Result(record))
-                self._success = result
-            elif record[0] == _CANCELLED and self._withdrawn:
-                super().cancel()
-                self.set_running_or_notify_cancel()
-            else:
-                self.set_exception(Result(record)._error())
-        finally:
-            self._task = None
-            del client
+            await ended.wait()
 
 
 class Courier:
-    """The thread that completes one connection's futures and runs their callbacks."""
+    """The thread that completes one connection's watched futures and runs their callbacks."""
 
     def __init__(self, connection: _native.Connection) -> None:
+        self.lock = threading.RLock()  # for making a future's state
         self._connection = connection
+        self._pid = os.getpid()
         self._thread = threading.Thread(target=self._serve, name="gpuq-futures", daemon=True)
-        # Every future that is not complete, or whose callbacks have not returned.
-        self.pending: set[Future] = set()
-        self._progress = threading.Condition(threading.Lock())
         self._thread.start()
 
     def _serve(self) -> None:
         while self._deliver():
-            with self._progress:
-                self._progress.notify_all()
+            pass
 
     def _deliver(self) -> bool:
-        ended = self._connection.take_finished()
-        for future, record in ended:
+        futures = self._connection.take_watchers()
+        for future in futures or ():
             try:
-                future._complete(record)
+                future._complete(future)
             except BaseException as error:  # such as a callback's SystemExit
                 hook_arguments = (type(error), error, error.__traceback__, self._thread)
                 threading.excepthook(threading.ExceptHookArgs(hook_arguments))
-            self.pending.discard(future)
-        return bool(ended)
+        return futures is not None
 
-    def is_current(self) -> bool:
+    def _is_current(self) -> bool:
         return threading.current_thread() is self._thread
+
+    def check_may_wait(self, what: str) -> None:
+        if os.getpid() != self._pid:
+            raise Invalid("a future does not survive fork(); wait for it in the parent")
+        if self._is_current():
+            raise Invalid(f"a done-callback cannot wait for {what}")
 
     def flush(self) -> None:
         """Waits for every job, and for those that their callbacks submit."""
-        if self.is_current():
-            raise Invalid("a done-callback cannot wait for all jobs; use close(cancel=True) there")
-        while self._connection.flush() or self.pending:
-            with self._progress:
-                if self.pending:
-                    self._progress.wait(0.05)
+        self.check_may_wait("all jobs; use close(cancel=True) there")
+        self._connection.flush()
 
     def stop(self) -> None:
         """Cancels what is outstanding, disconnects, and completes every future."""
         self._connection.abort()
-        if not self.is_current():
+        if not self._is_current():
             self._thread.join()

@@ -45,9 +45,8 @@ static PyObject *connection_new(PyTypeObject *type, PyObject *args, PyObject *ke
     if (!self)
         return NULL;
     pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->any_ended, NULL);
-    pthread_cond_init(&self->any_finished, NULL);
-    self->finished_end = &self->finished;
+    pthread_cond_init(&self->changed, NULL);
+    pthread_cond_init(&self->courier_wanted, NULL);
     self->max_in_flight = max_in_flight;
 
     PyThreadState *thread = PyEval_SaveThread();
@@ -74,7 +73,7 @@ static void connection_dealloc(PyObject *object)
     object_free(object);
 }
 
-/* Cancels what is outstanding. take_finished() goes on until it has delivered every task. */
+/* Cancels what is outstanding. take_watchers() goes on until it has delivered every task. */
 static PyObject *connection_abort(PyObject *object, PyObject *unused)
 {
     Connection *self = (Connection *)object;
@@ -89,7 +88,7 @@ static PyObject *connection_abort(PyObject *object, PyObject *unused)
     gpuq_abort(client);
     pthread_mutex_lock(&self->lock);
     self->closed = true;
-    pthread_cond_broadcast(&self->any_finished);
+    pthread_cond_signal(&self->courier_wanted);
     pthread_mutex_unlock(&self->lock);
     PyEval_RestoreThread(thread);
     Py_RETURN_NONE;
@@ -137,7 +136,7 @@ static PyMethodDef methods[] = {
     {"load", connection_load, METH_VARARGS, NULL},
     {"request", connection_request, METH_VARARGS, NULL},
     {"resident", connection_resident, METH_VARARGS, NULL},
-    {"take_finished", connection_take_finished, METH_NOARGS, NULL},
+    {"take_watchers", connection_take_watchers, METH_NOARGS, NULL},
     {0},
 };
 

@@ -1,6 +1,6 @@
 /* gpuq._native: the calls of gpuq.h, for the package's own use. It holds memory for as long as the
  * library needs it and lets go of the GIL while it waits. No Python code runs on the library's
- * thread: jobs that have ended are put on a list, which a Python thread empties in batches. */
+ * thread: jobs that have ended are put on lists, which Python's threads empty in batches. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -9,20 +9,31 @@
 #include "gpuq.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef struct Task Task;
+
+typedef struct {
+    Task *first, *last;
+} TaskList;
+
+typedef struct {
+    size_t outstanding; /* tasks that the library has */
+    size_t undelivered; /* watched tasks that the courier has not finished with */
+    uint64_t changes;   /* grows whenever a task ends or is delivered */
+} Tally;
 
 typedef struct {
     PyObject ob_base;
     gpuq_client *client; /* NULL once it is closing; guarded by the GIL */
     size_t max_in_flight;
+    size_t delivering; /* the courier's latest batch */
 
     pthread_mutex_t lock; /* for the rest; nobody waits for the GIL while holding it */
-    pthread_cond_t any_ended, any_finished;
-    size_t outstanding;
-    uint64_t ended_count;
-    Task *finished, **finished_end;
-    bool closed;
+    pthread_cond_t changed, courier_wanted;
+    Tally tally;
+    TaskList watched, unwatched; /* submitted tasks that have ended */
+    bool courier_is_idle, closed;
 } Connection;
 
 /* One run of a job or a group, and the memory that it uses. */
@@ -34,10 +45,16 @@ struct Task {
     gpuq_launch *launch; /* the latest */
     PyObject *buffers;   /* each marker's gpuq_buffer, as an integer */
     PyObject *outputs;   /* a list of the markers' destinations */
-    PyObject *tag;       /* for take_finished(); NULL if a thread waits for the task instead */
     Py_buffer *views;
     size_t view_count, view_capacity, held_bytes;
-    Task *next_finished;
+
+    PyObject *owner;   /* from submit() until it leaves its list; NULL if it is run() instead */
+    PyObject *watcher; /* likewise, from watch() */
+    PyObject *record;  /* once that exists, the job or group is freed */
+    unsigned users;    /* calls that need them still, and may be without the GIL */
+    bool watched;      /* written with both the GIL and the connection's lock */
+    atomic_bool ended;
+    Task *next;
 };
 
 /* Set once, when the module is imported. */
@@ -99,13 +116,26 @@ PyObject *resident_upload(PyObject *object, PyObject *args);
 
 /* The memory of `object`, which the task holds from now on. */
 const Py_buffer *task_hold(Task *task, PyObject *object, int flags);
-/* Lets go of all that memory, once the task has ended. */
+/* Lets go of that memory and of the job or group, once the task has ended. */
 void task_let_go(Task *task);
 /* The buffer for a marker, which is added to the job when it is first seen. It is NULL if the
  * library refused it; false means an exception. */
 bool task_buffer(Task *task, PyObject *marker, gpuq_buffer **buffer);
 
-/* ---- Methods of a task: steps.c, run.c, builtins.c and tuning.c ----------------------------- */
+/* ---- run.c and delivery.c ------------------------------------------------------------------- */
+
+/* What a Result is made from, for a task that has ended. It is a borrowed reference. */
+PyObject *task_record(Task *task);
+/* On the library's thread, without the GIL. */
+void task_note_end(Task *task);
+/* Adds `change` to the outstanding tasks. */
+Tally connection_count(Connection *connection, int change);
+/* Waits one slice, or until the tally has changed. Returns false if a signal's handler raised. */
+bool connection_await_change(Connection *connection, Tally seen);
+/* Releases the unwatched tasks that have ended. */
+void connection_tidy(Connection *connection);
+
+/* ---- Methods of a task: steps.c, run.c, delivery.c, builtins.c and tuning.c ----------------- */
 
 PyObject *task_launch(PyObject *object, PyObject *args);
 PyObject *task_address(PyObject *object, PyObject *args);
@@ -115,10 +145,12 @@ PyObject *task_copy(PyObject *object, PyObject *args);
 PyObject *task_symbol(PyObject *object, PyObject *args);
 
 PyObject *task_run(PyObject *object, PyObject *unused);
-PyObject *task_submit(PyObject *object, PyObject *tag);
-PyObject *task_wait(PyObject *object, PyObject *unused);
+PyObject *task_submit(PyObject *object, PyObject *owner);
+PyObject *task_poll(PyObject *object, PyObject *unused);
+PyObject *task_wait(PyObject *object, PyObject *timeout);
 PyObject *task_cancel(PyObject *object, PyObject *unused);
-PyObject *connection_take_finished(PyObject *object, PyObject *unused);
+PyObject *task_watch(PyObject *object, PyObject *watcher);
+PyObject *connection_take_watchers(PyObject *object, PyObject *unused);
 PyObject *connection_flush(PyObject *object, PyObject *unused);
 
 PyObject *task_reduce(PyObject *object, PyObject *args);

@@ -2,6 +2,8 @@
  * reports it when the job is submitted, so only Python's own errors are raised here. */
 #include "client/python/native/native.h"
 
+#include <structmember.h>
+
 /* Task(connection, is_group, device) */
 static PyObject *task_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
@@ -36,18 +38,21 @@ static void task_dealloc(PyObject *object)
 {
     Task *self = (Task *)object;
 
-    gpuq_job_free(self->job);
-    gpuq_group_free(self->group);
     task_let_go(self);
     PyMem_Free(self->views);
     Py_XDECREF(self->buffers);
     Py_XDECREF(self->outputs);
+    Py_XDECREF(self->record);
     Py_DECREF(self->connection);
     object_free(object);
 }
 
 void task_let_go(Task *task)
 {
+    gpuq_job_free(task->job);
+    gpuq_group_free(task->group);
+    task->job = NULL;
+    task->group = NULL;
     while (task->view_count > 0)
         PyBuffer_Release(&task->views[--task->view_count]);
     if (task->buffers)
@@ -225,6 +230,7 @@ static PyMethodDef methods[] = {
     {"launch", task_launch, METH_VARARGS, NULL},
     {"matmul", task_matmul, METH_VARARGS, NULL},
     {"options", task_options, METH_VARARGS, NULL},
+    {"poll", task_poll, METH_NOARGS, NULL},
     {"reduce", task_reduce, METH_VARARGS, NULL},
     {"resident", task_resident, METH_VARARGS, NULL},
     {"run", task_run, METH_NOARGS, NULL},
@@ -234,15 +240,20 @@ static PyMethodDef methods[] = {
     {"symbol", task_symbol, METH_VARARGS, NULL},
     {"tensor_map", task_tensor_map, METH_VARARGS, NULL},
     {"tune", task_tune, METH_VARARGS, NULL},
-    {"wait", task_wait, METH_NOARGS, NULL},
+    {"wait", task_wait, METH_O, NULL},
+    {"watch", task_watch, METH_O, NULL},
     {0},
 };
+
+static PyMemberDef members[] = {{"watched", T_BOOL, offsetof(Task, watched), READONLY, NULL}, {0}};
 
 PyType_Spec task_spec = {
     .name = "gpuq._native.Task",
     .basicsize = sizeof(Task),
     .flags = Py_TPFLAGS_DEFAULT,
-    .slots =
-        (PyType_Slot[]){
-            {Py_tp_new, task_new}, {Py_tp_dealloc, task_dealloc}, {Py_tp_methods, methods}, {0}},
+    .slots = (PyType_Slot[]){{Py_tp_new, task_new},
+                             {Py_tp_dealloc, task_dealloc},
+                             {Py_tp_methods, methods},
+                             {Py_tp_members, members},
+                             {0}},
 };
