@@ -10,6 +10,7 @@
 /* From this ABI version on, the architecture is in the flags' second byte. */
 #define ABI_SECOND_BYTE 8
 #define FLAG_ARCH_SPECIFIC_ABI_7 0x800
+#define STO_CUDA_ENTRY 0x10
 /* Shared, local and uninitialised global memory, which take no room in the file. */
 #define SHT_CUDA_GLOBAL (SHT_LOPROC + 7)
 #define SHT_CUDA_LOCAL (SHT_LOPROC + 9)
@@ -119,6 +120,8 @@ static bool read_symbols(const Elf *elf, const Elf64_Shdr *table, Traits *traits
         if (!name || !section)
             return damaged("a symbol's name is outside its table", error);
         traits->prints |= strcmp(name, "vprintf") == 0;
+        if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && (symbol.st_other & STO_CUDA_ENTRY))
+            traits_add_kernel(traits, name, strnlen(name, sizeof traits->only_kernel));
         if (symbol.st_size > 0 && ELF64_ST_TYPE(symbol.st_info) != STT_SECTION &&
             strncmp(section, ".nv.global", 10) == 0)
             traits->stateful |= variable_is_state(name, strnlen(name, 1024), symbol.st_size == 1);

@@ -191,3 +191,17 @@ bool variable_is_state(const char *name, size_t name_bytes, bool one_byte)
            !(one_byte && strstr(copy, "_INTERNAL_") &&
              (strstr(copy, "4cuda") || strstr(copy, "6thrust") || strstr(copy, "3cub")));
 }
+
+void traits_add_kernel(Traits *traits, const char *name, size_t name_bytes)
+{
+    char label[sizeof traits->only_kernel] = "";
+
+    /* A cubin's names can be any bytes. */
+    for (size_t i = 0; i < MIN(name_bytes, sizeof label - 1); i++)
+        label[i] = g_ascii_isgraph(name[i]) ? name[i] : '?';
+    if (!traits->has_kernels)
+        memcpy(traits->only_kernel, label, sizeof label);
+    else if (!g_str_equal(traits->only_kernel, label))
+        traits->only_kernel[0] = '\0';
+    traits->has_kernels = true;
+}

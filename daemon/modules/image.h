@@ -10,10 +10,12 @@ typedef struct {
     char suffix; /* 'a' for that GPU only, 'f' for its family, or 0 */
 } Arch;
 
-/* What a module's code does that limits what may run beside it. */
+/* What a module's code does that limits what may run beside it, and what people know it by. */
 typedef struct {
     bool prints;   /* its output can be told from another job's only if it runs alone */
     bool stateful; /* it has __device__ variables, which two jobs at once would share */
+    bool has_kernels;
+    char only_kernel[256]; /* the start of its name; empty unless there is exactly one */
 } Traits;
 
 /* How one GPU gets the module. */
@@ -45,6 +47,8 @@ GBytes *ptx_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error);
 bool cubin_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error);
 /* The compiler's own constants are stored as variables, but nothing writes to them. */
 bool variable_is_state(const char *name, size_t name_bytes, bool one_byte);
+/* A kernel may be met again: declared before it is defined, or in another part of a fatbin. */
+void traits_add_kernel(Traits *traits, const char *name, size_t name_bytes);
 
 typedef struct {
     bool is_ptx;

@@ -75,6 +75,8 @@ static void scan(const char *cursor, Arch *arch, Traits *traits)
 
             arch->sm = MIN(g_ascii_strtoull(word.start + 3, &end, 10), 9999);
             arch->suffix = *end == 'a' || *end == 'f' ? *end : '\0';
+        } else if (is(previous, ".entry")) {
+            traits_add_kernel(traits, word.start, word.length);
         } else if (is(word, "vprintf")) {
             traits->prints = true;
         } else if (begins(word, ".global") && !begins(previous, ".ptr") && !traits->stateful) {

@@ -166,15 +166,24 @@ static bool choose_gpus(Ticket *ticket, GError **error)
     return true;
 }
 
-static bool resolve(Ticket *ticket, size_t size_bytes, GError **error)
+/* Gives the ticket a private copy of a record, if that is sound. */
+static bool take_record(Ticket *ticket, const void *record, size_t size_bytes, GError **error)
+{
+    g_autofree Record *copy = g_memdup2(record, size_bytes);
+    Refusal refusal;
+
+    if (!record_validate(copy, size_bytes, &refusal))
+        return fail_refusal(error, &refusal);
+    ticket->job.record = g_steal_pointer(&copy);
+    return true;
+}
+
+static bool resolve(Ticket *ticket, GError **error)
 {
     Job *job = &ticket->job;
     const Record *record = job->record;
-    Refusal refusal;
     size_t residents = 0;
 
-    if (!record_validate(record, size_bytes, &refusal))
-        return fail_refusal(error, &refusal);
     for (uint32_t i = 0; i < record->buffer_count; i++)
         residents += record_buffers(record)[i].kind == BUFFER_RESIDENT;
     job->assets = g_new(Asset *, record->module_count + 2 * record->buffer_count + residents);
@@ -219,16 +228,15 @@ static void damage_residents(Ticket *ticket, const Record *record, size_t size_b
 static void refuse_ticket(Ticket *ticket, const void *record, size_t size_bytes,
                           const GError *error)
 {
-    /* Only the tables are wanted of a record that was never copied. */
+    /* Only the tables are wanted of a record that was not kept. */
     size_t table_bytes =
         MIN(size_bytes, record_tables_bytes(RECORD_MAX_MODULES, RECORD_MAX_BUFFERS));
-    g_autofree Record *copy =
-        g_steal_pointer(&ticket->job.record) ?: g_memdup2(record, table_bytes);
+    g_autofree Record *tables = ticket->job.record ? NULL : g_memdup2(record, table_bytes);
 
     ticket->job.status = error->code;
     ticket->job.message = g_strdup(error->message);
-    damage_residents(ticket, copy, table_bytes);
-    ticket_finish(ticket, 0);
+    damage_residents(ticket, ticket->job.record ?: tables, table_bytes);
+    ticket_finish(ticket, clock_now_ns());
 }
 
 Ticket *ticket_submit(Connection *connection, const void *record, size_t size_bytes,
@@ -250,9 +258,8 @@ Ticket *ticket_submit_as(Connection *connection, uint64_t id, const void *record
                        .done = done,
                        .data = data};
     memcpy(&ticket->tag, record, sizeof ticket->tag);
-    if (admit(ticket, size_bytes, &error))
-        ticket->job.record = g_memdup2(record, size_bytes);
-    if (error || !resolve(ticket, size_bytes, &error)) {
+    if (!admit(ticket, size_bytes, &error) || !take_record(ticket, record, size_bytes, &error) ||
+        !resolve(ticket, &error)) {
         refuse_ticket(ticket, record, size_bytes, error);
         return NULL;
     }
@@ -265,14 +272,15 @@ Ticket *ticket_submit_as(Connection *connection, uint64_t id, const void *record
     return ticket;
 }
 
-bool ticket_check(Connection *connection, Record *record, GError **error)
+bool ticket_check(Connection *connection, Record *record, char **kernel, GError **error)
 {
     Ticket *ticket = g_new(Ticket, 1);
 
     *ticket = (Ticket){.job = {.record = record, .tenant = &connection->tenant},
                        .connection = connection};
 
-    bool ok = resolve(ticket, record->size_bytes, error);
+    bool ok = resolve(ticket, error);
+    *kernel = g_strdup(ticket_kernel(ticket));
     ticket->job.record = NULL;
     ticket_free(ticket);
     return ok;
@@ -302,20 +310,29 @@ void ticket_free(Ticket *ticket)
     g_free(ticket);
 }
 
-const char *record_kernel(const Record *record)
+/* A module's kernels are not known while it is being read, or if the job was refused before that.
+ */
+static const char *launched_kernel(const Job *job, const RecordStep *launch)
 {
-    const RecordStep *step = record ? record_first_step(record) : NULL;
+    if (launch->name_bytes)
+        return step_name(launch);
 
-    for (uint32_t i = 0; record && i < record->step_count; i++, step = step_next(step)) {
-        if (step->kind == STEP_LAUNCH)
-            return step->name_bytes ? step_name(step) : "(the only kernel)";
-    }
-    return "(no kernel)";
+    const Module *module =
+        launch->module < job->asset_count ? (const Module *)job->assets[launch->module] : NULL;
+    return module && module->image.traits.only_kernel[0] ? module->image.traits.only_kernel
+                                                         : "(unnamed)";
 }
 
 const char *ticket_kernel(const Ticket *ticket)
 {
-    return record_kernel(ticket->job.record);
+    const Record *record = ticket->job.record;
+    const RecordStep *step = record ? record_first_step(record) : NULL;
+
+    for (uint32_t i = 0; record && i < record->step_count; i++, step = step_next(step)) {
+        if (step->kind == STEP_LAUNCH)
+            return launched_kernel(&ticket->job, step);
+    }
+    return "(no kernel)";
 }
 
 void ticket_stages(const Ticket *ticket, uint64_t *stage_ns)

@@ -32,11 +32,11 @@ Ticket *ticket_submit(Connection *connection, const void *record, size_t size_by
 /* The same for a job that has its id already. */
 Ticket *ticket_submit_as(Connection *connection, uint64_t id, const void *record, size_t size_bytes,
                          TicketDone done, void *data);
-/* Whether a record that is private already would be accepted, quotas on queued jobs aside. */
-bool ticket_check(Connection *connection, Record *record, GError **error);
+/* Whether a record that is private and sound would be accepted, quotas on queued jobs aside. Either
+ * way, `kernel` receives a copy of what ticket_kernel() would say. */
+bool ticket_check(Connection *connection, Record *record, char **kernel, GError **error);
 void ticket_free(Ticket *ticket);
 /* The first kernel that it launches, for people to know it by. */
-const char *record_kernel(const Record *record);
 const char *ticket_kernel(const Ticket *ticket);
 void ticket_stages(const Ticket *ticket, uint64_t *stage_ns);
 

@@ -80,6 +80,22 @@ static void test_list_and_cancel_cover_them(void)
     script(1, "cancelled", line);
 }
 
+static void test_list_names_a_modules_only_kernel(void)
+{
+    g_assert_true(g_file_set_contents("idle.ptx",
+                                      ".version 8.0\n.target sm_75\n.address_size 64\n"
+                                      ".visible .entry idle() {\n"
+                                      ".reg .u32 n; .reg .pred more; mov.u32 n, 20000;\n"
+                                      "again: nanosleep.u32 1000000; sub.u32 n, n, 1;\n"
+                                      "setp.ne.u32 more, n, 0; @more bra again; ret; }\n",
+                                      -1, NULL));
+    expect_ok("gpuq submit idle.ptx --grid 1 --block 1 >id");
+
+    g_autoptr(cJSON) list = run_json(0, "ok", "gpuq list");
+    g_assert_cmpstr(member_text(cJSON_GetArrayItem(member(list, "jobs"), 0), "kernel"), ==, "idle");
+    expect_ok("gpuq cancel $(cat id)");
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -90,5 +106,7 @@ int main(int argc, char **argv)
                      test_a_failure_writes_nothing_and_stops_no_other);
     scratch_test_add("/detached/a-key-gives-the-same-id", test_a_key_gives_the_same_id);
     scratch_test_add("/detached/list-and-cancel-cover-them", test_list_and_cancel_cover_them);
+    scratch_test_add("/detached/list-names-a-modules-only-kernel",
+                     test_list_names_a_modules_only_kernel);
     return harness_run(NULL);
 }

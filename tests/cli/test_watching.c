@@ -100,6 +100,37 @@ static void test_top_in_a_pipe_is_one_plain_view(void)
     run_finish(job, 1);
 }
 
+static void assert_last_failure(const char *line, const char *status, const char *kernel)
+{
+    int64_t start_us = g_get_monotonic_time();
+
+    expect(1, status, line);
+
+    g_autoptr(cJSON) report = run_json(0, "ok", "gpuq status");
+    const cJSON *failure = cJSON_GetArrayItem(member(report, "failures"), 0);
+    g_assert_cmpstr(member_text(failure, "status"), ==, status);
+    g_assert_cmpstr(member_text(failure, "kernel"), ==, kernel);
+    /* It cannot have failed before it was sent. */
+    g_assert_cmpfloat(member_number(failure, "age_ms") * 1000, <=,
+                      g_get_monotonic_time() - start_us);
+}
+
+static void test_a_modules_only_kernel_is_named(void)
+{
+    assert_last_failure("gpuq run \"$DATA/saxpy.ptx\" --grid 1 --block 1", "invalid", "saxpy");
+    assert_last_failure("gpuq run \"$DATA/saxpy.fatbin\" --grid 1 --block 1", "invalid", "saxpy");
+    assert_last_failure(KERNELS, "invalid", "(unnamed)");
+    /* The simulator passes for the sm_90 of this cubin, as long as the job does not get to run. */
+    if (!on_real_gpu())
+        assert_last_failure("gpuq run \"$DATA/saxpy.cubin\" --grid 1 --block 1 scratch:1T",
+                            "too_large", "saxpy");
+}
+
+static void test_a_refused_job_has_its_name_and_time(void)
+{
+    assert_last_failure(SPIN "scratch:1T", "too_large", "spin");
+}
+
 static void test_a_long_wait_shows_only_on_a_terminal(void)
 {
     g_autoptr(Run) piped = run_start(SPIN "--device 0 u32:1300");
@@ -211,6 +242,10 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     scratch_test_add("/top/follows-the-terminal", test_top_follows_the_terminal);
     scratch_test_add("/top/in-a-pipe-is-one-plain-view", test_top_in_a_pipe_is_one_plain_view);
+    scratch_test_add("/failures/a-modules-only-kernel-is-named",
+                     test_a_modules_only_kernel_is_named);
+    scratch_test_add("/failures/a-refused-job-has-its-name-and-time",
+                     test_a_refused_job_has_its_name_and_time);
     scratch_test_add("/progress/shows-only-on-a-terminal",
                      test_a_long_wait_shows_only_on_a_terminal);
     scratch_test_add("/metrics/count-a-job", test_metrics_count_a_job);

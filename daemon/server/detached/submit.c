@@ -20,6 +20,7 @@ typedef struct {
     StoredJob job;
     const char *key, *note; /* the request's */
     Record *record;
+    char *kernel;
     GArray *parts;      /* in the client's memory */
     GPtrArray *regions; /* that they are in */
     Charge charge;
@@ -34,6 +35,7 @@ static void submission_free(Submission *submission)
     g_ptr_array_unref(submission->regions);
     charge_refund(&submission->charge);
     g_clear_error(&submission->refusal);
+    g_free(submission->kernel);
     g_free(submission->record);
     g_free(submission);
 }
@@ -105,8 +107,9 @@ static Record *copy_record(const Request *request, uint64_t *size_bytes, GError 
     return NULL;
 }
 
-static bool check_record(const Request *request, Record *record, size_t size_bytes, GError **error)
+static bool check_record(Submission *submission, size_t size_bytes, GError **error)
 {
+    Record *record = submission->record;
     Refusal refusal;
 
     if (!record_validate(record, size_bytes, &refusal))
@@ -118,7 +121,7 @@ static bool check_record(const Request *request, Record *record, size_t size_byt
                         "job cannot use it",
                         i);
     }
-    return ticket_check(request->connection, record, error);
+    return ticket_check(submission->request->connection, record, &submission->kernel, error);
 }
 
 static void add_part(Submission *submission, Part part, Asset *region)
@@ -181,7 +184,7 @@ static void describe(Submission *submission)
     const Connection *connection = submission->request->connection;
     const Server *server = connection->server;
     const Record *record = submission->record;
-    g_autofree char *cut = g_strndup(record_kernel(record), MAX_KERNEL_BYTES);
+    g_autofree char *cut = g_strndup(submission->kernel, MAX_KERNEL_BYTES);
     g_autofree char *kernel = g_utf8_make_valid(cut, -1);
 
     submission->job = (StoredJob){.uid = connection_account(connection)->uid,
@@ -260,7 +263,7 @@ static Submission *submission_new(Request *request, GError **error)
                      .regions = g_ptr_array_new_with_free_func((GDestroyNotify)asset_unref)};
     if (!read_labels(submission, error) ||
         !(submission->record = copy_record(request, &size_bytes, error)) ||
-        !check_record(request, submission->record, size_bytes, error))
+        !check_record(submission, size_bytes, error))
         return NULL;
     describe(submission);
     gather(submission);
