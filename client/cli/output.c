@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -95,11 +96,19 @@ static char *resolve(const char *path)
     return NULL;
 }
 
-/* These may lead to a regular file, but whoever opened it would not see a replacement. */
-static bool names_a_descriptor(const char *path)
+/* Or -1. These may lead to a regular file, but whoever opened it would not see a replacement. */
+static int named_descriptor(const char *path)
 {
-    return g_str_equal(path, "/dev/stdout") || g_str_equal(path, "/dev/stderr") ||
-           g_str_has_prefix(path, "/dev/fd/") || g_str_has_prefix(path, "/proc/self/fd/");
+    guint64 fd;
+
+    if (g_str_equal(path, "/dev/stdout"))
+        return STDOUT_FILENO;
+    if (g_str_equal(path, "/dev/stderr"))
+        return STDERR_FILENO;
+    if ((g_str_has_prefix(path, "/dev/fd/") || g_str_has_prefix(path, "/proc/self/fd/")) &&
+        g_ascii_string_to_unsigned(strrchr(path, '/') + 1, 10, 0, INT_MAX, &fd, NULL))
+        return (int)fd;
+    return -1;
 }
 
 /* Sets errno. */
@@ -114,7 +123,7 @@ static bool prepare(Output *output)
         }
         if (faccessat(AT_FDCWD, output->path, W_OK, AT_EACCESS) != 0)
             return false;
-        if (!S_ISREG(file.st_mode) || names_a_descriptor(output->path))
+        if (!S_ISREG(file.st_mode) || named_descriptor(output->path) >= 0)
             return true;
     } else if (errno != ENOENT || !output->path[0] || g_str_has_suffix(output->path, "/")) {
         return false;
@@ -222,9 +231,21 @@ static bool write_and_close(const Output *output, int fd, GError **error)
     return close(fd) == 0 || fail_errno(error, "write", output->path);
 }
 
+/* Opened anew, a file would have an offset of its own, and what is printed next would overwrite the
+ * output; a socket cannot be opened at all. A pipe is opened anew, so that its writes block. */
+static int open_stream(const char *path)
+{
+    int fd = named_descriptor(path);
+    struct stat file;
+
+    if (fd >= 0 && fstat(fd, &file) == 0 && (S_ISREG(file.st_mode) || S_ISSOCK(file.st_mode)))
+        return fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+}
+
 static bool write_stream(Output *output, GError **error)
 {
-    return write_and_close(output, open(output->path, O_WRONLY | O_APPEND | O_CLOEXEC), error);
+    return write_and_close(output, open_stream(output->path), error);
 }
 
 static bool write_temporary(Output *output, GError **error)

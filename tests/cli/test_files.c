@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -189,6 +190,30 @@ static void test_pipes_are_read_and_written(void)
     close(out[1]);
 }
 
+/* As a shell's redirection or a service manager gives them. */
+static void test_a_descriptor_is_written_where_it_stands(void)
+{
+    int sockets[2];
+
+    put_file("x.bin", "abc", 3);
+    g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+
+    const int ends[][2] = {{creat("log", 0600), open("log", O_RDONLY)}, {sockets[0], sockets[1]}};
+    for (size_t i = 0; i < G_N_ELEMENTS(ends); i++) {
+        g_autofree char *to = g_strdup_printf("/dev/fd/%d", ends[i][0]);
+        char received[8];
+
+        g_assert_cmpint(write(ends[i][0], "<", 1), ==, 1);
+        copy_array("x.bin", to);
+        g_assert_cmpint(write(ends[i][0], ">", 1), ==, 1);
+
+        ssize_t count = read(ends[i][1], received, sizeof received);
+        g_assert_cmpmem(received, count, "<abc>", 5);
+        close(ends[i][0]);
+        close(ends[i][1]);
+    }
+}
+
 static void test_unwritable_outputs_are_found_early(void)
 {
     static const char *const CASES[][2] = {
@@ -262,6 +287,8 @@ int main(int argc, char **argv)
     scratch_test_add("/files/damage-is-named", test_damage_is_named);
     scratch_test_add("/files/every-truncation-is-refused", test_every_truncation_is_refused);
     scratch_test_add("/files/pipes-are-read-and-written", test_pipes_are_read_and_written);
+    scratch_test_add("/files/a-descriptor-is-written-where-it-stands",
+                     test_a_descriptor_is_written_where_it_stands);
     scratch_test_add("/files/unwritable-outputs-are-found-early",
                      test_unwritable_outputs_are_found_early);
     scratch_test_add("/files/links-and-modes-survive-replacement",
