@@ -194,6 +194,46 @@ static const cJSON *find_event(const cJSON *trace, const char *name)
     g_error("the trace has no event named %s", name);
 }
 
+/* As Perfetto reads a time: the microseconds are multiplied as a double, and cut. */
+static int64_t imported_ns(const cJSON *event, const char *key)
+{
+    return (int64_t)(member_number(event, key) * 1000);
+}
+
+/* In the file, a job is followed by its stages. */
+static void test_stages_fill_their_job_exactly(void)
+{
+    g_autoptr(Run) tracer = run_start("gpuq trace --duration 1m -o trace.json");
+    g_autofree char *text = NULL;
+
+    g_assert_true(run_await(tracer, "recording"));
+    expect_ok("example_threads \"$EXAMPLES/saxpy.ptx\"");
+    g_assert_no_errno(kill(tracer->pid, SIGINT));
+    run_finish(tracer, 0);
+    g_assert_true(g_file_get_contents("trace.json", &text, NULL, NULL));
+
+    g_autoptr(cJSON) trace = cJSON_Parse(text);
+    int64_t reached_ns = 0, end_ns = 0;
+    unsigned jobs = 0;
+    const cJSON *event;
+
+    cJSON_ArrayForEach(event, member(trace, "traceEvents")) {
+        if (!g_str_equal(member_text(event, "ph"), "X"))
+            continue;
+        if (member(event, "args")) {
+            g_assert_cmpint(reached_ns, ==, end_ns);
+            reached_ns = imported_ns(event, "ts");
+            end_ns = reached_ns + imported_ns(event, "dur");
+            jobs++;
+        } else {
+            g_assert_cmpint(imported_ns(event, "ts"), ==, reached_ns);
+            reached_ns += imported_ns(event, "dur");
+        }
+    }
+    g_assert_cmpint(reached_ns, ==, end_ns);
+    g_assert_cmpuint(jobs, ==, 1000);
+}
+
 static void test_a_trace_shows_each_stage(void)
 {
     g_autoptr(Run) tracer = run_start("gpuq trace --duration 1m -o trace.json");
@@ -209,7 +249,7 @@ static void test_a_trace_shows_each_stage(void)
 
     g_autoptr(cJSON) trace = cJSON_ParseWithOpts(text, NULL, true);
     const cJSON *job = find_event(trace, "spin"), *stage = find_event(trace, "run");
-    assert_contains(text, "\"GPU 0: ");
+    assert_contains(text, "\"GPU 0 (");
     assert_contains(text, "\"kernel\":\"a\\\"b\\\\c\",\"status\":\"invalid\"");
     g_assert_cmpstr(member_text(find_event(trace, "queue"), "ph"), ==, "b");
     g_assert_cmpfloat(member_number(stage, "dur"), >=, 25000);
@@ -251,6 +291,7 @@ int main(int argc, char **argv)
     scratch_test_add("/metrics/count-a-job", test_metrics_count_a_job);
     scratch_test_add("/metrics/promtool-accepts-them", test_promtool_accepts_the_metrics);
     scratch_test_add("/trace/shows-each-stage", test_a_trace_shows_each_stage);
+    scratch_test_add("/trace/stages-fill-their-job-exactly", test_stages_fill_their_job_exactly);
     scratch_test_add("/doctor/tries-each-gpu", test_doctor_tries_each_gpu);
     return harness_run(NULL);
 }

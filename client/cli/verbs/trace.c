@@ -11,6 +11,9 @@
 #define POLL_US 10000
 /* About 200 MB, past which viewers labour. */
 #define MAX_JOBS 250000
+/* Times are written in microseconds, which viewers read as doubles. An eighth is exact there; with a
+ * finer step, rounding lets a stage stick out of its job, and Perfetto drops such a slice. */
+#define TICK_NS 125
 #define QUEUE_PID 1
 #define FIRST_GPU_PID 2
 
@@ -57,7 +60,7 @@ static void add_gpus(Trace *trace, const cJSON *status)
     add_name(trace, "process", QUEUE_PID, 0, g_strdup("Queue"));
     cJSON_ArrayForEach(device, member(status, "devices")) {
         add_name(trace, "process", FIRST_GPU_PID + (int)trace->lanes->len, 0,
-                 g_strdup_printf("GPU %u: %s", trace->lanes->len, member_text(device, "name")));
+                 g_strdup_printf("GPU %u (%s)", trace->lanes->len, member_text(device, "name")));
         g_ptr_array_add(trace->lanes, g_array_new(false, false, sizeof(int64_t)));
     }
 }
@@ -120,6 +123,8 @@ static void add_job(Trace *trace, const cJSON *job)
 
         at_ns[stage] = MAX(at_ns[stage + 1] - (time_ns ? (int64_t)time_ns->valuedouble : 0), 0);
     }
+    for (int stage = 0; stage <= END; stage++)
+        at_ns[stage] -= at_ns[stage] % TICK_NS;
 
     bool ran = gpu >= 0 && gpu < (int)trace->lanes->len;
     for (int stage = 0; stage < (ran ? GPUQ_STAGE_PREPARE : END); stage++)
