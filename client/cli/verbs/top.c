@@ -85,13 +85,14 @@ static void add_summary(GArray *lines, const cJSON *status)
 {
     const cJSON *jobs = member(status, "jobs"), *count;
     double ended = 0, ok = member_number(member(jobs, "ended"), "ok");
+    double connections = member_number(status, "connections");
 
     cJSON_ArrayForEach(count, member(jobs, "ended"))
         ended += count->valuedouble;
-    add_line(lines, STYLE_TITLE, "gpuqd %s, up %s, %.0f connections%s%s",
+    add_line(lines, STYLE_TITLE, "gpuqd %s, up %s, %.0f connection%s%s%s",
              member_text(status, "version"),
-             format_duration(member_number(status, "uptime_s") * 1000).text,
-             member_number(status, "connections"),
+             format_duration(member_number(status, "uptime_s") * 1000).text, connections,
+             connections == 1 ? "" : "s",
              member_is_true(status, "simulated") ? ", simulated GPUs" : "",
              member_is_true(status, "draining") ? ", DRAINING" : "");
     add_line(lines, STYLE_PLAIN,
