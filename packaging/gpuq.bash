@@ -18,7 +18,7 @@ _gpuq() {
     elif [[ $word == -* ]]; then
         _gpuq_offer "$(_gpuq_flags "$program" "$verb")" "$word"
     elif [[ $3 == reduce ]]; then
-        _gpuq_offer "sum min max" "$word"
+        _gpuq_offer "sum min max argmin argmax norm dot" "$word"
     fi
 }
 
