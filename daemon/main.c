@@ -18,16 +18,17 @@ static const char USAGE[] =
     "Usage: gpuqd [OPTION]...\n"
     "Share this machine's GPUs among programs, one kernel request at a time.\n"
     "\n"
-    "  --socket PATH            listen here (default: $GPUQ_SOCKET, or this user's own socket)\n"
-    "  --state-dir DIR          keep detached jobs here (default: ~/.local/state/gpuq)\n"
-    "  --config FILE            read settings (default: ~/.config/gpuq/gpuqd.conf, if it exists)\n"
+    "  --socket PATH            listen here (default: $GPUQ_SOCKET, or your own)\n"
+    "  --state-dir DIR          for detached jobs (default: ~/.local/state/gpuq)\n"
+    "  --config FILE            settings (default: ~/.config/gpuq/gpuqd.conf, if any)\n"
     "  --isolation MODE         process (default): a bad kernel costs one job\n"
     "                           thread: one process, which a bad kernel ends\n"
     "  --simulate N             use N simulated GPUs, and no real one\n"
-    "  --simulate-memory SIZE   their memory: one size, or one for each with commas (default: 1G)\n"
+    "  --simulate-memory SIZE   one for all, or one each with commas (default: 1G)\n"
     "  --set SECTION.KEY=VALUE  any setting of the file, as in --set daemon.spares=1\n"
-    "  --background             return once the daemon is ready, logging to SOCKET.log\n"
-    "  --help, --version\n";
+    "  --background             return once it is ready, logging to SOCKET.log\n"
+    "  --version                print the version\n"
+    "  --help                   print this help\n";
 
 static const struct {
     const char *name;

@@ -7,11 +7,12 @@
 
 const char ARG_HELP[] =
     "Each ARG is one of the kernel's parameters, in order:\n"
-    "  i32:1024  f32:2.5         a scalar: i8 to i64, u8 to u64, f16, bf16, f32 or f64\n"
+    "  i32:1024  f32:2.5         a scalar: i8 to i64, u8 to u64, f16, bf16, f32, f64\n"
     "  bytes:0a0b  null          exact bytes; a null pointer\n"
     "  in:x.npy                  a buffer, read from a file\n"
-    "  out:y.npy:f32:32x32       a zeroed buffer, written to a file; or out:y.bin:4096\n"
-    "  inout:y.npy:result.npy    read from one file, and written to another or the same\n"
+    "  out:y.npy:f32:32x32       a zeroed buffer, written to a file\n"
+    "  out:y.bin:4096            the same, by its size in bytes\n"
+    "  inout:y.npy:result.npy    read from one file, written to another or the same\n"
     "  scratch:4096              a zeroed buffer that is dropped\n"
     "  @NAME  @NAME+256          the address of a --buffer, plus an offset in bytes\n"
     "  struct:i32:4,@x,f32:1     a struct of the above, laid out as in C\n"

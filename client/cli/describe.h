@@ -3,8 +3,8 @@
 
 #include "spec.h"
 
-#define DESCRIBE_USAGE(verb)                                                       \
-    "MODULE [--kernel NAME] --grid X[,Y[,Z]] --block X[,Y[,Z]] [FLAG]... ARG...\n" \
+#define DESCRIBE_USAGE(verb)                                       \
+    "MODULE --grid X[,Y[,Z]] --block X[,Y[,Z]] [FLAG]... ARG...\n" \
     "   or: gpuq " verb " JOB.json [FLAG]..."
 
 /* Adds the launch's and the job's flags to those that the verb has added, parses the command line,

@@ -114,6 +114,8 @@ void flags_print_help(const GArray *flags, FILE *stream)
         const Flag *flag = &g_array_index(flags, Flag, i);
         g_autoptr(GString) spelling = g_string_new(NULL);
 
+        if (!flag->help)
+            continue;
         if (flag->letter)
             g_string_append_printf(spelling, "-%c, ", flag->letter);
         g_string_append_printf(spelling, "--%s %s", flag->name, flag->value ? flag->value : "");

@@ -15,7 +15,7 @@ typedef struct {
     const char *value; /* what the help calls its value; NULL if it takes none */
     FlagParser *parse;
     void *target;
-    const char *help;
+    const char *help; /* NULL leaves it out of the help */
 } Flag;
 
 /* The parsers, each with the type of its target. */

@@ -43,14 +43,16 @@ bool flag_warmup(const char *text, void *target, GError **error)
 
 void tuning_add_flags(Command *command, TuningOptions *options)
 {
+    const bool offered = !options->detached;
     const Flag checking[] = {
         {"check", 0, NULL, flag_switch, &options->check,
-         "look for stray writes, changed inputs and unwritten outputs"},
+         "find stray writes, changed inputs, unwritten outputs"},
         {"expect", 0, "OUTPUT=FILE", flag_list, options->expectations,
-         "compare an output, by its file or @NAME, with FILE"},
-        {"rtol", 0, "X", flag_tolerance, &options->rtol, "relative tolerance (default: by type)"},
+         offered ? "compare an output, by its file or @NAME, with FILE" : NULL},
+        {"rtol", 0, "X", flag_tolerance, &options->rtol,
+         offered ? "relative tolerance (default: by type)" : NULL},
         {"atol", 0, "X", flag_tolerance, &options->atol,
-         "absolute tolerance (default: rtol of a typical value)"},
+         offered ? "absolute tolerance (default: rtol * a typical value)" : NULL},
         {0},
     };
     const Flag timing[] = {

@@ -19,7 +19,8 @@ typedef struct {
     bool check;
     GPtrArray *expectations; /* of OUTPUT=FILE, from the command line */
     Tolerance rtol, atol;
-    bool timed; /* the verb is `bench`; the rest matter only then */
+    bool detached; /* the verb is `submit`, which reads --expect only to say why it cannot be */
+    bool timed;    /* the verb is `bench`; the rest matter only then */
     RunCount repeats, warmup;
     bool flush_l2;
 } TuningOptions;

@@ -8,9 +8,19 @@
 #define SPIN "gpuq run \"$DATA/kernels.ptx\" --kernel spin --grid 1 --block 1 --device 0 "
 #define LONG_SPIN SPIN "u32:8000 "
 
+static void assert_fits_a_terminal(const char *text)
+{
+    g_auto(GStrv) lines = g_strsplit(text, "\n", 0);
+
+    for (char **line = lines; *line; line++)
+        if (strlen(*line) > 80)
+            g_error("this is wider than 80 columns: %s", *line);
+}
+
 static void test_every_verb_has_help(void)
 {
     g_autoptr(Run) overview = run(0, "gpuq --help");
+    g_autoptr(Run) daemon = run(0, "gpuqd --help");
     g_autoptr(Run) version = run(0, "gpuq --version");
     g_auto(GStrv) lines = g_strsplit(overview->out, "\n", 0);
     unsigned verbs = 0;
@@ -26,8 +36,13 @@ static void test_every_verb_has_help(void)
         g_autoptr(Run) help = run(0, command);
         assert_contains(help->out, usage);
         assert_contains(help->out, "--socket PATH");
+        assert_fits_a_terminal(help->out);
+        g_assert_cmpint(strstr(help->out, "--expect") != NULL, ==,
+                        g_str_equal(verb, "run") || g_str_equal(verb, "bench"));
         verbs++;
     }
+    assert_fits_a_terminal(overview->out);
+    assert_fits_a_terminal(daemon->out);
     g_assert_cmpuint(verbs, >=, 7);
     g_assert_cmpstr(version->out, ==, "gpuq " GPUQ_VERSION "\n");
     expect_ok("gpuq help run");

@@ -44,8 +44,7 @@ const Verb verb_eigh = {
     .name = "eigh",
     .summary = "Find the eigenvalues and eigenvectors of symmetric matrices",
     .usage = "A.npy -o W.npy [--vectors V.npy]",
-    .details =
-        "A is f32 or f64, and its lower triangle gives the matrix. Dimensions before the last\n"
-        "two are a batch.\n",
+    .details = "A is f32 or f64, and its lower triangle gives the matrix. Dimensions before the\n"
+               "last two are a batch.\n",
     .run = run,
 };

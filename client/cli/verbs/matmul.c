@@ -72,7 +72,7 @@ const Verb verb_matmul = {
     .name = "matmul",
     .summary = "Multiply matrices",
     .usage = "A.npy B.npy -o C.npy",
-    .details = "Both are f32, f64, f16 or bf16. Dimensions before the last two are a batch, and a\n"
-               "single matrix serves a whole batch. A vector is a row in A, and a column in B.\n",
+    .details = "Both are f32, f64, f16 or bf16. Dimensions before the last two are a batch, and\n"
+               "a single matrix serves a whole batch. A vector is a row in A, and a column in B.\n",
     .run = run,
 };

@@ -16,6 +16,7 @@ static bool run(Command *command, GError **error)
     };
     uint64_t id;
 
+    spec->tuning.detached = true;
     command_add_flags(command, flags);
     if (!describe_job(command, spec, error))
         return false;

@@ -11,8 +11,8 @@
 #define POLL_US 10000
 /* About 200 MB, past which viewers labour. */
 #define MAX_JOBS 250000
-/* Times are written in microseconds, which viewers read as doubles. An eighth is exact there; with a
- * finer step, rounding lets a stage stick out of its job, and Perfetto drops such a slice. */
+/* Times are written in microseconds, which viewers read as doubles. An eighth is exact there; with
+ * a finer step, rounding lets a stage stick out of its job, and Perfetto drops such a slice. */
 #define TICK_NS 125
 #define QUEUE_PID 1
 #define FIRST_GPU_PID 2
@@ -238,8 +238,7 @@ const Verb verb_trace = {
     .name = "trace",
     .summary = "Record jobs and their stages, as a trace for Perfetto",
     .usage = "[--duration TIME] [-o FILE]",
-    .details =
-        "It holds the jobs that end while it records: your own or, for an admin, everyone's.\n"
-        "Open the file in Perfetto or chrome://tracing.\n",
+    .details = "It holds the jobs that end while it records: your own or, for an admin,\n"
+               "everyone's. Open the file in Perfetto or chrome://tracing.\n",
     .run = run,
 };
