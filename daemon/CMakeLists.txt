@@ -21,8 +21,9 @@ target_link_libraries(gpuqd_logic PUBLIC gpuq_numbers PkgConfig::GLIB PkgConfig:
 add_executable(gpuqd
     child.c errands.c hardware.c log.c main.c service.c
     executor/attachments.c executor/batch.c executor/chain.c executor/context.c executor/devices.c
-    executor/driver.c executor/executor.c executor/guards.c executor/kernels.c executor/lanes.c
-    executor/process.c executor/rig.c executor/rig_checks.c executor/task.c
+    executor/driver.c executor/executor.c executor/finish.c executor/guards.c executor/kernels.c
+    executor/lanes.c executor/process.c executor/reports.c executor/rig.c executor/rig_checks.c
+    executor/start.c executor/task.c
     modules/cache.c modules/compilers.c modules/helper.c
     server/channel.c server/connection.c server/handlers.c server/holdings.c server/intake.c
     server/json_job.c server/listener.c server/report.c server/request.c server/residents.c

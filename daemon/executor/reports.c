@@ -1,0 +1,71 @@
+/* What an executor tells its worker. */
+#include "daemon/executor/executor_internal.h"
+
+#include <stdio.h>
+#include <sys/eventfd.h>
+
+void report_add(Executor *executor, ReportKind kind, const Report *head, const char *message,
+                const char *log)
+{
+    size_t message_bytes = strnlen(message, REPORT_MAX_MESSAGE_BYTES);
+    size_t log_bytes = strnlen(log, RESULT_MAX_LOG_BYTES);
+    char *out =
+        ring_reserve(&executor->reports, kind, sizeof *head + message_bytes + log_bytes + 2);
+
+    g_assert(out);
+    out = mempcpy(out, head, sizeof *head);
+    out = mempcpy(out, message, message_bytes);
+    *out++ = '\0';
+    out = mempcpy(out, log, log_bytes);
+    *out = '\0';
+}
+
+void report_bytes(Executor *executor, ReportKind kind, const void *data, size_t size_bytes)
+{
+    void *out = ring_reserve(&executor->reports, kind, size_bytes);
+
+    g_assert(out);
+    memcpy(out, data, size_bytes);
+}
+
+void reports_publish(Executor *executor)
+{
+    if (ring_publish(&executor->reports))
+        eventfd_write(executor->end.worker_doorbell, 1);
+}
+
+void report_memory(Executor *executor, ReportKind kind)
+{
+    size_t free_bytes, total_bytes;
+
+    if (context_require(&executor->context, cu.MemGetInfo(&free_bytes, &total_bytes),
+                        "cuMemGetInfo"))
+        report_add(executor, kind, &(Report){.value = free_bytes}, "", "");
+    reports_publish(executor);
+}
+
+void report_task(Executor *executor, const Task *task, Report head)
+{
+    head.slot = task->command->slot;
+    head.status = task->error ? task->error->code : STATUS_OK;
+    report_add(executor, task->outcome, &head, task->error ? task->error->message : "",
+               task->log ? task->log : "");
+}
+
+void report_flush_printed(Executor *executor)
+{
+    context_require(&executor->context, cu.CtxSynchronize(), "cuCtxSynchronize");
+    fflush(NULL);
+}
+
+void report_death(Executor *executor)
+{
+    Context *context = &executor->context;
+
+    if (context->death == DEATH_FAULT)
+        report_flush_printed(executor);
+    report_add(executor, REPORT_DYING, &(Report){.value = context->death},
+               context->death_message->message, "");
+    reports_publish(executor);
+    executor->ended = true;
+}
