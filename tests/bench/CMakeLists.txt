@@ -2,6 +2,7 @@ set(data ${PROJECT_BINARY_DIR}/share/bench)
 gpuq_add_module(${data}/workloads.fatbin workloads.cu)
 gpuq_add_module(${data}/stamp.ptx stamp.cu)
 configure_file(baselines.py ${data}/baselines.py COPYONLY)
+configure_file(small_job.py ${data}/small_job.py COPYONLY)
 
 add_executable(gpuq-bench
     costs.c harness.c large.c main.c report.c sharing.c small.c small_direct.c small_queued.c

@@ -7,36 +7,12 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 from typing import Any
 
-import cupy
 import numpy as np
+from small_job import X, Y, cupy_saxpy
 
-N = 1024
 POOL_DEPTH = 256
-SOURCE = """
-extern "C" __global__ void saxpy(int n, float a, const float *x, float *y)
-{
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n)
-        y[i] = a * x[i] + y[i];
-}
-"""
-
-X = np.arange(N, dtype=np.float32)
-Y = np.ones(N, dtype=np.float32)
-
-
-@cache
-def kernel() -> Any:
-    return cupy.RawKernel(SOURCE, "saxpy")
-
-
-def saxpy(a: int, x: Any, y: Any) -> Any:
-    on_gpu = cupy.asarray(y)
-    kernel()((N // 256,), (256,), (np.int32(N), np.float32(a), cupy.asarray(x), on_gpu))
-    return on_gpu.get()
 
 
 def check(a: int, result: Any) -> None:
@@ -60,7 +36,7 @@ def pipeline(pool: ProcessPoolExecutor, seconds: float) -> float:
     count = 0
     start = time.perf_counter()
     while time.perf_counter() - start < seconds:
-        futures = [pool.submit(saxpy, a, X, Y) for a in range(POOL_DEPTH)]
+        futures = [pool.submit(cupy_saxpy, a, X, Y) for a in range(POOL_DEPTH)]
         for a, future in enumerate(futures):
             check(a, future.result())
         count += POOL_DEPTH
@@ -69,9 +45,9 @@ def pipeline(pool: ProcessPoolExecutor, seconds: float) -> float:
 
 def main() -> None:
     seconds = float(sys.argv[1])
-    alone = time_each(lambda a: saxpy(a, X, Y), seconds)
+    alone = time_each(lambda a: cupy_saxpy(a, X, Y), seconds)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pooled = time_each(lambda a: pool.submit(saxpy, a, X, Y).result(), seconds)
+        pooled = time_each(lambda a: pool.submit(cupy_saxpy, a, X, Y).result(), seconds)
         pooled_rate = pipeline(pool, seconds)
     figures = {
         "cupy_us": statistics.median(alone) * 1e6,

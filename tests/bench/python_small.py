@@ -12,27 +12,19 @@ from collections import deque
 
 import gpuq
 import numpy as np
+from small_job import BLOCK, SOURCE, N, X, Y, cupy_saxpy
 
-N = 1024
 TURNS = 5
 BURST = 256
 PIPELINED_BURST = 4096
 WINDOW = 512
-SOURCE = """
-extern "C" __global__ void saxpy(int n, float a, const float *x, float *y)
-{
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n)
-        y[i] = a * x[i] + y[i];
-}
-"""
-X = np.arange(N, dtype=np.float32)
-Y = np.ones(N, dtype=np.float32)
 SAXPY = gpuq.Source(SOURCE).kernel("saxpy")
 
 
 def job(a, to):
-    return SAXPY.job(np.int32(N), np.float32(a), gpuq.In(X), gpuq.InOut(Y, to), grid=4, block=256)
+    return SAXPY.job(
+        np.int32(N), np.float32(a), gpuq.In(X), gpuq.InOut(Y, to), grid=N // BLOCK, block=BLOCK
+    )
 
 
 def burst(run_all, size, seconds):
@@ -82,17 +74,7 @@ def contenders(gpu):
     if gpu.simulated:
         print("The GPU is simulated, so these are not GPU times, and there is no baseline.")
         return found
-
-    import cupy
-
-    kernel = cupy.RawKernel(SOURCE, "saxpy")
-
-    def direct(a, row):
-        y = cupy.asarray(Y)
-        kernel((4,), (256,), (np.int32(N), np.float32(a), cupy.asarray(X), y))
-        y.get(out=row)
-
-    return {"CuPy, in process": one_by_one(direct), **found}
+    return {"CuPy, in process": one_by_one(lambda a, row: cupy_saxpy(a, X, Y, row)), **found}
 
 
 def main():
