@@ -93,7 +93,8 @@ static bool bind_socket(Listener *listener, const struct sockaddr_un *address, c
 
     listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (listener->fd < 0 ||
-        bind(listener->fd, (const struct sockaddr *)address, sizeof *address) < 0)
+        bind(listener->fd, (const struct sockaddr *)address, sizeof *address) < 0 ||
+        lstat(path, &listener->file) < 0)
         return fail_errno(error, "cannot create the socket %s", path);
     listener->path = g_strdup(path);
     /* Nobody can connect before listen(), so there is no moment at which the mode is too wide. */
@@ -131,6 +132,12 @@ static void remove_file(char **path, int *fd)
 
 void listener_close(Listener *listener)
 {
+    struct stat now;
+
+    /* systemd takes no notice of the lock when it starts a socket unit. */
+    if (listener->path && lstat(listener->path, &now) == 0 &&
+        (now.st_dev != listener->file.st_dev || now.st_ino != listener->file.st_ino))
+        g_clear_pointer(&listener->path, g_free);
     remove_file(&listener->path, &listener->fd);
     remove_file(&listener->lock_path, &listener->lock_fd);
 }

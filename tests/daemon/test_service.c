@@ -3,6 +3,7 @@
 #include "tests/daemon/mischief.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -125,6 +126,18 @@ static void test_text_cannot_forge_a_line(void)
     g_assert_cmpint(daemon_signal(daemon, SIGTERM), ==, 0);
 }
 
+static void test_a_socket_put_in_its_place_is_kept(void)
+{
+    g_autoptr(Daemon) daemon = daemon_new();
+    g_autofree char *other = daemon_path(daemon, "other");
+
+    daemon_start(daemon, SIMULATED(.gpus = 1));
+    g_assert_no_errno(mknod(other, S_IFSOCK | 0600, 0));
+    g_assert_no_errno(rename(other, daemon->socket));
+    g_assert_cmpint(daemon_signal(daemon, SIGTERM), ==, 0);
+    g_assert_true(g_file_test(daemon->socket, G_FILE_TEST_EXISTS));
+}
+
 static void test_waiting_for_the_driver_ends(void)
 {
     g_autoptr(Daemon) daemon = daemon_new();
@@ -243,6 +256,8 @@ int main(int argc, char **argv)
     g_test_add_func("/service/on-demand-sends-no-notices",
                     test_one_started_on_demand_sends_no_notices);
     g_test_add_func("/service/text-cannot-forge-a-line", test_text_cannot_forge_a_line);
+    g_test_add_func("/service/a-socket-put-in-its-place-is-kept",
+                    test_a_socket_put_in_its_place_is_kept);
     g_test_add_func("/service/waiting-for-the-driver-ends", test_waiting_for_the_driver_ends);
     fixture_add("/service/the-log-is-rationed",
                 SIMULATED(.gpus = 1, .flags = "--set daemon.log_rate=4"), test_log_is_rationed);
