@@ -150,6 +150,16 @@ void log_flush(void)
     report_dropped(dropped);
 }
 
+void log_last_words(const char *message)
+{
+    /* Through stderr, whose unit the journal still knows once the process is gone. */
+    g_autoptr(GString) line =
+        g_string_new(g_log_writer_is_journald(STDERR_FILENO) ? "<3>" : "gpuqd: ");
+
+    append_escaped(line, message);
+    fputs(g_string_append_c(line, '\n')->str, stderr);
+}
+
 void log_configure(const Config *config)
 {
     static bool started;

@@ -8,6 +8,8 @@
 void log_configure(const Config *config);
 /* Says how many messages the rate limit has dropped, if that has not been said. */
 void log_flush(void);
+/* Why the daemon gives up. It needs no log_configure(), and is never dropped. */
+void log_last_words(const char *message);
 
 typedef struct {
     uint64_t id;

@@ -2,13 +2,16 @@
 #include "daemon/error.h"
 #include "daemon/hardware.h"
 #include "daemon/log.h"
+#include "daemon/server/connection.h"
 #include "daemon/server/server.h"
 #include "daemon/service.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -240,6 +243,21 @@ static bool on_reload(void *data)
     return changed->len > 0;
 }
 
+/* A service manager would start the daemon again for as long as a client waits at its socket. */
+static void turn_clients_away(const Flags *flags, const GError *error)
+{
+    g_autofree char *reason = g_strconcat("the daemon could not start: ", error->message, NULL);
+
+    for (int i = 0; flags->passed_fd >= 0 && i < SOMAXCONN; i++) {
+        int fd = accept4(flags->passed_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+        if (fd < 0)
+            return;
+        connection_refuse(fd, STATUS_INTERRUPTED, reason);
+        close(fd);
+    }
+}
+
 static bool run(Config *config, const Flags *flags, GError **error)
 {
     Hardware hardware;
@@ -265,6 +283,8 @@ static bool run(Config *config, const Flags *flags, GError **error)
                                  &listener, on_ready, on_reload, &startup},
                    error);
     hardware_clear(&hardware);
+    if (!served)
+        turn_clients_away(flags, *error);
     listener_close(&listener);
     log_flush();
     return served;
@@ -283,16 +303,17 @@ int main(int argc, char **argv)
     Config config;
 
     config_init(&config);
-    if (!read_flags(&flags, argc, argv, &error) ||
-        !service_take_socket(&flags.passed_fd, &flags.passed_path, &error) ||
+    if (!service_take_socket(&flags.passed_fd, &flags.passed_path, &error) ||
+        !read_flags(&flags, argc, argv, &error) ||
         (!flags.answered && !configure(&config, &flags, &error))) {
         status = EXIT_USAGE;
+        turn_clients_away(&flags, error);
     } else if (!flags.answered) {
         log_configure(&config);
         status = run(&config, &flags, &error) ? 0 : 1;
     }
     if (error)
-        fprintf(stderr, "gpuqd: %s\n", error->message);
+        log_last_words(error->message);
     config_clear(&config);
     g_free(flags.passed_path);
     return status;

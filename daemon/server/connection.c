@@ -221,6 +221,13 @@ static void equip(Connection *connection)
     holdings_init(connection);
 }
 
+void connection_refuse(int fd, Status status, const char *message)
+{
+    g_autofree char *line = print_line(reply_new(status, message));
+
+    frame_send(fd, line, strlen(line), NULL, 0);
+}
+
 void connection_accept(Server *server, int fd)
 {
     Connection *connection = g_new0(Connection, 1);
@@ -232,9 +239,7 @@ void connection_accept(Server *server, int fd)
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
         fail_errno(&error, "cannot tell who is connecting");
     if (error || !admit(connection, &peer, &error)) {
-        g_autofree char *line = print_line(reply_new(error->code, error->message));
-
-        frame_send(fd, line, strlen(line), NULL, 0);
+        connection_refuse(fd, error->code, error->message);
         errands_close(server->errands, fd);
         charge_refund(&connection->charges[0]);
         g_free(connection);

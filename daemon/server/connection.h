@@ -49,6 +49,8 @@ static inline Account *connection_account(const Connection *connection)
 
 /* Takes `fd`. A client that cannot be served is told why. */
 void connection_accept(Server *server, int fd);
+/* Tells a client that has just connected why it will not be served. The caller closes `fd`. */
+void connection_refuse(int fd, Status status, const char *message);
 /* One with no socket, on which the daemon runs a user's detached jobs. It is charged nothing, is
  * not among the server's connections, and is served while the daemon drains. */
 Connection *connection_new_internal(Server *server, uid_t uid, bool is_private);

@@ -124,6 +124,10 @@ static void test_text_cannot_forge_a_line(void)
     daemon_start(daemon, SIMULATED(.gpus = 1, .flags = "--config $DIR/conf"));
     reload(daemon, "a\rgpuqd: error: \033[2J\n", "a\\x0dgpuqd: error: \\x1b[2J");
     g_assert_cmpint(daemon_signal(daemon, SIGTERM), ==, 0);
+
+    daemon_spawn(daemon, SIMULATED(.gpus = 1, .flags = "--config $DIR/conf"));
+    g_assert_cmpint(daemon_wait(daemon), ==, 2);
+    g_assert_true(daemon_has_logged(daemon, "a\\x0dgpuqd: error: \\x1b[2J"));
 }
 
 static void test_a_socket_put_in_its_place_is_kept(void)
