@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -119,11 +120,26 @@ static void make_absolute(char **path, const char *fallback, const char *directo
     *path = g_canonicalize_filename(given ?: fallback, directory);
 }
 
+/* Returns the file to read, or NULL. A broken link or a closed directory may stand for limits, so
+ * neither passes for there being no file. */
+static char *find_settings(const Flags *flags)
+{
+    g_autofree char *directory = g_build_filename(g_get_user_config_dir(), "gpuq", NULL);
+    g_autofree char *usual = g_build_filename(directory, "gpuqd.conf", NULL);
+    struct stat info;
+
+    if (flags->config_path)
+        return g_strdup(flags->config_path);
+
+    bool is_absent =
+        lstat(usual, &info) < 0 && (lstat(directory, &info) < 0 || access(directory, X_OK) == 0);
+    return is_absent ? NULL : g_steal_pointer(&usual);
+}
+
 static bool configure(Config *config, const Flags *flags, GError **error)
 {
-    g_autofree char *usual = g_build_filename(g_get_user_config_dir(), "gpuq", "gpuqd.conf", NULL);
+    g_autofree char *path = find_settings(flags);
     g_autofree char *state_dir = g_build_filename(g_get_user_state_dir(), "gpuq", NULL);
-    const char *path = flags->config_path ?: g_file_test(usual, G_FILE_TEST_EXISTS) ? usual : NULL;
     char user_socket[PATH_MAX];
 
     /* One that was started on demand goes away again, unless the file says otherwise. */
@@ -214,10 +230,12 @@ static void on_ready(void *data)
 /* A pipe would block the loop, or read as empty and so lift every limit. */
 static bool can_read_again(const Flags *flags, GError **error)
 {
-    g_autofree char *path =
-        flags->config_path ? g_canonicalize_filename(flags->config_path, flags->directory) : NULL;
+    g_autofree char *found = find_settings(flags);
+    g_autofree char *path = found ? g_canonicalize_filename(found, flags->directory) : NULL;
+    struct stat info;
 
-    return !path || g_file_test(path, G_FILE_TEST_IS_REGULAR) ||
+    /* Reading will say what is wrong with one that cannot be seen. */
+    return !path || stat(path, &info) < 0 || S_ISREG(info.st_mode) ||
            fail(error, STATUS_INVALID, "%s is not a regular file", path);
 }
 

@@ -54,6 +54,39 @@ static void test_reload_changes_limits_and_nothing_else(void)
     assert_ends(job, GPUQ_OK, "");
 }
 
+static void test_a_file_out_of_reach_lifts_no_limit(void)
+{
+    g_autoptr(Daemon) daemon = daemon_new();
+    g_autofree char *directory = daemon_path(daemon, "config/gpuq");
+    g_autofree char *path = daemon_path(daemon, "config/gpuq/gpuqd.conf");
+
+    g_assert_no_errno(g_mkdir_with_parents(directory, 0700));
+    put_file(daemon, "config/gpuq/gpuqd.conf", "[quotas]\njobs = 1\n");
+    daemon_start(daemon, SIMULATED(.gpus = 1));
+
+    g_assert_no_errno(unlink(path));
+    g_assert_no_errno(mkfifo(path, 0600));
+    g_assert_no_errno(kill(daemon->pid, SIGHUP));
+    await_true(daemon_has_logged(daemon, "gpuqd.conf is not a regular file"));
+
+    g_assert_no_errno(unlink(path));
+    g_assert_no_errno(symlink("nowhere", path));
+    g_assert_no_errno(kill(daemon->pid, SIGHUP));
+    await_true(daemon_has_logged(daemon, "No such file"));
+    g_assert_false(daemon_has_logged(daemon, "quotas.jobs"));
+
+    g_assert_no_errno(unlink(path));
+    g_assert_no_errno(kill(daemon->pid, SIGHUP));
+    await_true(daemon_has_logged(daemon, "changed: quotas.jobs\n"));
+    daemon_stop(daemon);
+
+    g_assert_no_errno(rmdir(directory));
+    g_assert_no_errno(symlink("nowhere", directory));
+    daemon_spawn(daemon, SIMULATED(.gpus = 1));
+    g_assert_cmpint(daemon_wait(daemon), ==, 2);
+    g_assert_true(daemon_has_logged(daemon, "gpuqd.conf"));
+}
+
 static bool heard(int fd, GString *notices, const char *part)
 {
     char text[512];
@@ -256,6 +289,8 @@ int main(int argc, char **argv)
     fixture_init(&argc, &argv);
     g_test_add_func("/service/a-reload-changes-limits",
                     test_reload_changes_limits_and_nothing_else);
+    g_test_add_func("/service/a-file-out-of-reach-lifts-no-limit",
+                    test_a_file_out_of_reach_lifts_no_limit);
     g_test_add_func("/service/the-manager-hears-each-state", test_manager_hears_each_state);
     g_test_add_func("/service/on-demand-sends-no-notices",
                     test_one_started_on_demand_sends_no_notices);
