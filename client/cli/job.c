@@ -116,10 +116,16 @@ static void print_samples(const gpuq_job *job)
                count == 1 ? "" : "s");
 }
 
-static void print_warnings(const gpuq_job *job)
+/* NULL past the last. */
+static const char *warning_at(const JobEnd *end, size_t index)
 {
-    for (size_t i = 0; i < gpuq_job_warning_count(job); i++)
-        print_line(stderr, "gpuq: warning: %s", gpuq_job_warning(job, i));
+    return end->job ? gpuq_job_warning(end->job, index) : gpuq_result_warning(end->result, index);
+}
+
+static void print_warnings(const JobEnd *end)
+{
+    for (size_t i = 0; warning_at(end, i); i++)
+        print_line(stderr, "gpuq: warning: %s", warning_at(end, i));
 }
 
 static cJSON *end_outcome(const JobEnd *end)
@@ -135,8 +141,8 @@ static cJSON *end_outcome(const JobEnd *end)
         member_add_integer(times, STAGE_NAMES[stage], end->time_ns[stage]);
 
     cJSON *warnings = cJSON_AddArrayToObject(outcome, "warnings");
-    for (size_t i = 0; i < gpuq_job_warning_count(end->job); i++)
-        cJSON_AddItemToArray(warnings, cJSON_CreateString(gpuq_job_warning(end->job, i)));
+    for (size_t i = 0; warning_at(end, i); i++)
+        cJSON_AddItemToArray(warnings, cJSON_CreateString(warning_at(end, i)));
     if (gpuq_job_sample_count(end->job) > 0)
         add_samples(outcome, end->job);
     return outcome;
@@ -148,7 +154,7 @@ static void print_success(const JobEnd *end)
     if (gpuq_job_sample_count(end->job) > 0)
         print_samples(end->job);
     fflush(stdout);
-    print_warnings(end->job);
+    print_warnings(end);
     print_block(stderr, end->message);
     print_line(stderr, "ok: %s on %s%s", format_duration(end->time_ns[GPUQ_STAGE_RUN] / 1e6).text,
                end->device, end->simulated ? " (simulated)" : "");
@@ -168,7 +174,7 @@ void job_report_end(Command *command, const JobEnd *end)
     } else {
         print_line(stderr, "gpuq: %s: %s", gpuq_status_name(status), end->message);
         print_block(stderr, end->log);
-        print_warnings(end->job);
+        print_warnings(end);
     }
 }
 

@@ -30,7 +30,9 @@ typedef struct {
     gpuq_status status;
     const char *message, *log, *device;
     bool simulated;
-    const gpuq_job *job; /* for its warnings and samples; NULL if it was detached */
+    /* One of the two, for its warnings and samples. */
+    const gpuq_job *job;
+    const gpuq_result *result;
     uint64_t time_ns[GPUQ_STAGE_FINISH + 1];
 } JobEnd;
 

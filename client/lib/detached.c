@@ -185,6 +185,19 @@ const char *gpuq_result_note(const gpuq_result *result)
     return json_string(reply_of(result), "note") ?: "";
 }
 
+size_t gpuq_result_warning_count(const gpuq_result *result)
+{
+    return cJSON_GetArraySize(json_get(ending_of(result), "warnings"));
+}
+
+const char *gpuq_result_warning(const gpuq_result *result, size_t index)
+{
+    if (index >= gpuq_result_warning_count(result))
+        return NULL;
+    return cJSON_GetStringValue(
+        cJSON_GetArrayItem(json_get(ending_of(result), "warnings"), (int)index));
+}
+
 uint64_t gpuq_result_time_ns(const gpuq_result *result, gpuq_stage stage)
 {
     const cJSON *time = cJSON_GetArrayItem(json_get(ending_of(result), "stage_ns"), (int)stage);

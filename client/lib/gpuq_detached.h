@@ -39,6 +39,9 @@ GPUQ_API const char *gpuq_result_message(const gpuq_result *result);
 GPUQ_API const char *gpuq_result_log(const gpuq_result *result);
 GPUQ_API const char *gpuq_result_device(const gpuq_result *result);
 GPUQ_API const char *gpuq_result_note(const gpuq_result *result);
+/* What did not fail the job but deserves a look; NULL past the last. */
+GPUQ_API size_t gpuq_result_warning_count(const gpuq_result *result);
+GPUQ_API const char *gpuq_result_warning(const gpuq_result *result, size_t index);
 GPUQ_API uint64_t gpuq_result_time_ns(const gpuq_result *result, gpuq_stage stage);
 GPUQ_API bool gpuq_result_is_simulated(const gpuq_result *result);
 /* Whose job it is. An admin can read anyone's result, and should not trust another user's note. */

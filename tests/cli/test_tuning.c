@@ -21,12 +21,24 @@ static void test_check_names_the_argument(void)
     g_assert_true(cJSON_IsArray(member(clean, "warnings")) && !member(clean, "warnings")->child);
     expect(0, "warning: part of the output that is argument 2 of add", "gpuq run --check" ADD(2));
     assert_floats("y.npy", "3", (const float[]){2, 3, 0});
-    expect(0, "4 bytes, from offset 8 to 11", "gpuq wait $(gpuq submit --check" ADD(2) ")");
     expect(1, "fault: the kernel wrote out of bounds, past the end of argument 2",
            "gpuq run --check" ADD(4));
     expect(1, "check_failed: the kernel changed its input, argument 2 of add",
            "gpuq run --check \"$DATA/kernels.ptx\" --kernel add --grid 1 --block 4 i32:3 "
            "scratch:12 in:x.npy");
+}
+
+static void test_wait_warns_as_run_does(void)
+{
+    put_inputs();
+    expect_ok("gpuq submit --check" ADD(2) ">id");
+    expect(0, "gpuq: warning: part of the output that is argument 2", "gpuq wait $(cat id)");
+
+    g_autoptr(cJSON) ran = run_json(0, "ok", "gpuq run --check" ADD(2));
+    g_autoptr(cJSON) waited = run_json(0, "ok", "gpuq wait $(cat id)");
+    g_assert_cmpint(cJSON_GetArraySize(member(waited, "warnings")), ==, 1);
+    g_assert_true(cJSON_Compare(member(waited, "warnings"), member(ran, "warnings"), true));
+    g_assert_cmpstr(member_text(waited, "message"), ==, "");
 }
 
 static void test_outputs_are_compared(void)
@@ -111,5 +123,6 @@ int main(int argc, char **argv)
     scratch_test_add("/tuning/bench-gives-samples-and-outputs",
                      test_bench_gives_samples_and_outputs);
     scratch_test_add("/tuning/job-files-take-the-same", test_job_files_take_the_same);
+    scratch_test_add("/tuning/wait-warns-as-run-does", test_wait_warns_as_run_does);
     return harness_run(NULL);
 }

@@ -253,6 +253,20 @@ static void test_passes_descriptors_for_nothing(Fixture *f)
     close(fd);
 }
 
+/* A stored result has no place for the samples. */
+static void test_detaches_a_timed_job(Fixture *f)
+{
+    g_autoptr(Raw) raw = raw_new(f->daemon);
+    RawJob job = raw_job(raw, 1);
+
+    job.head.repeats = 3;
+    memcpy(raw->memory, &job, sizeof job);
+    assert_reply(conversation_ask(raw->talk,
+                                  "{\"op\":\"submit\",\"region\":%" PRIu64 ",\"size\":%zu}",
+                                  raw->region, sizeof job),
+                 "invalid", "cannot be timed");
+}
+
 static void test_changes_a_record_after_it_is_read(Fixture *f)
 {
     g_autoptr(Raw) raw = raw_new(f->daemon);
@@ -386,6 +400,7 @@ int main(int argc, char **argv)
     fixture_add("/bad-clients/wrong-descriptors", two, test_passes_wrong_descriptors);
     fixture_add("/bad-clients/own-socket", two, test_passes_its_own_socket_and_leaves);
     fixture_add("/bad-clients/spare-descriptors", two, test_passes_descriptors_for_nothing);
+    fixture_add("/bad-clients/timed-and-detached", two, test_detaches_a_timed_job);
     fixture_add("/bad-clients/changed-record", two, test_changes_a_record_after_it_is_read);
     fixture_add("/bad-clients/racing-record", two, test_changes_a_record_while_it_is_read);
     fixture_add("/bad-clients/changed-module", uncached, test_changes_a_module_after_it_is_loaded);

@@ -16,7 +16,8 @@ static void report(Command *command, uint64_t id, const gpuq_result *result)
                   .message = gpuq_result_message(result),
                   .log = gpuq_result_log(result),
                   .device = gpuq_result_device(result),
-                  .simulated = gpuq_result_is_simulated(result)};
+                  .simulated = gpuq_result_is_simulated(result),
+                  .result = result};
 
     for (gpuq_stage stage = 0; stage < G_N_ELEMENTS(end.time_ns); stage++)
         end.time_ns[stage] = gpuq_result_time_ns(result, stage);

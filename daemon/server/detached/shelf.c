@@ -234,15 +234,21 @@ static void begin_ending(Entry *entry, Ending *ending)
     store_ending(entry);
 }
 
-static cJSON *result_new(Status status, const char *message, const char *log, const char *device,
-                         const uint64_t *stage_ns)
+/* Each of `warnings` ends in a line feed. */
+static cJSON *result_new(Status status, const char *message, const char *log, const char *warnings,
+                         const char *device, const uint64_t *stage_ns)
 {
+    g_auto(GStrv) lines = g_strsplit(warnings ?: "", "\n", -1);
     g_autofree char *short_message = g_strndup(message ?: "", RESULT_MAX_MESSAGE_BYTES);
     g_autofree char *short_log = g_strndup(log ?: "", RESULT_MAX_LOG_BYTES);
     cJSON *result = reply_new(status, short_message);
 
     cJSON_AddStringToObject(result, "log", short_log);
     cJSON_AddStringToObject(result, "device", device);
+
+    cJSON *list = cJSON_AddArrayToObject(result, "warnings");
+    for (char **line = lines; *line && **line; line++)
+        cJSON_AddItemToArray(list, cJSON_CreateString(*line));
 
     cJSON *times = cJSON_AddArrayToObject(result, "stage_ns");
     for (int stage = 0; stage < STAGE_COUNT; stage++)
@@ -258,7 +264,7 @@ static uint64_t age_ns(const Entry *entry)
 void entry_end(Entry *entry, Status status, const char *message, Request *request)
 {
     const uint64_t stage_ns[STAGE_COUNT] = {[STAGE_QUEUE] = age_ns(entry)};
-    Ending *ending = ending_new(entry, result_new(status, message, NULL, "", stage_ns),
+    Ending *ending = ending_new(entry, result_new(status, message, NULL, NULL, "", stage_ns),
                                 g_array_new(false, false, sizeof(Part)));
 
     ending->request = request;
@@ -279,7 +285,7 @@ void entry_end_as(Entry *entry, const Ticket *ticket, GArray *outputs, Asset *re
     stage_ns[STAGE_QUEUE] += MAX(age_ns(entry), ticket_ns) - ticket_ns;
 
     cJSON *result =
-        result_new(job->status, job->message ?: job->warnings, job->log,
+        result_new(job->status, job->message, job->log, job->warnings,
                    job->device >= 0 ? devices->devices[job->device].uuid : "", stage_ns);
     Ending *ending = ending_new(entry, result, outputs);
     ending->region = region;

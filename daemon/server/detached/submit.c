@@ -114,6 +114,8 @@ static bool check_record(Submission *submission, size_t size_bytes, GError **err
 
     if (!record_validate(record, size_bytes, &refusal))
         return fail_refusal(error, &refusal);
+    if (record->repeats > 0)
+        return fail(error, STATUS_INVALID, "a detached job cannot be timed");
     for (uint32_t i = 0; i < record->buffer_count; i++) {
         if (record_buffers(record)[i].kind == BUFFER_RESIDENT)
             return fail(error, STATUS_INVALID,
