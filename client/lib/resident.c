@@ -41,7 +41,7 @@ static gpuq_status create(gpuq_client *client, const gpuq_resident *beside, cons
                                 .client = client_ref(client),
                                 .id = json_uint(reply, "resident", 0),
                                 .size_bytes = size_bytes,
-                                .device = json_uint(reply, "device", 0)};
+                                .device = json_uint(reply, "gpu", 0)};
     cJSON_Delete(reply);
     *result = resident;
     return GPUQ_OK;

@@ -235,7 +235,7 @@ static void on_cleared(Ticket *ticket)
 
     if (ticket->job.status == STATUS_OK) {
         json_add_uint(reply, "resident", resident->id);
-        json_add_uint(reply, "device", chunk->gpu);
+        json_add_uint(reply, "gpu", chunk->gpu);
         /* A large resident's chunk is its own, so that freeing it frees the memory. */
         if (!chunk->listed &&
             layout_guarded_bytes(resident->size_bytes) <= SHARED_RESIDENT_MAX_BYTES) {

@@ -87,7 +87,7 @@ static void append_span(GString *text, const Span *span, int64_t origin_ns)
 {
     g_string_append_printf(text,
                            "{\"job\":%" PRIu64 ",\"uid\":%u,\"status\":\"%s\",\"gpu\":%d,"
-                           "\"ended_ns\":%" PRId64 ",\"time_ns\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64
+                           "\"ended_ns\":%" PRId64 ",\"stage_ns\":[%" PRIu64 ",%" PRIu64 ",%" PRIu64
                            ",%" PRIu64 ",%" PRIu64 "],\"kernel\":\"",
                            span->id, span->uid, status_name(span->status), span->device,
                            span->ended_ns - origin_ns, span->stage_ns[0], span->stage_ns[1],

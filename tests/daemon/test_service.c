@@ -235,7 +235,7 @@ static void test_trace_has_each_job_once_and_counts_the_rest(Fixture *f)
     g_autoptr(cJSON) one = peer_ask(tracer, "{\"op\":\"trace\"}");
     g_assert_cmpint(cJSON_GetArraySize(json_at(one, "jobs")), ==, 1);
     g_assert_cmpint(json_number_at(one, "jobs.0.job"), ==, gpuq_job_id(job));
-    g_assert_cmpint(json_number_at(one, "jobs.0.time_ns.3"), ==,
+    g_assert_cmpint(json_number_at(one, "jobs.0.stage_ns.3"), ==,
                     gpuq_job_time_ns(job, GPUQ_STAGE_RUN));
 
     for (int i = 0; i < KEPT + EXTRA; i++)

@@ -119,7 +119,7 @@ static void add_job(Trace *trace, const cJSON *job)
 
     /* What came before the recording began is cut off. */
     for (int stage = END; stage-- > 0;) {
-        const cJSON *time_ns = cJSON_GetArrayItem(member(job, "time_ns"), stage);
+        const cJSON *time_ns = cJSON_GetArrayItem(member(job, "stage_ns"), stage);
 
         at_ns[stage] = MAX(at_ns[stage + 1] - (time_ns ? (int64_t)time_ns->valuedouble : 0), 0);
     }
