@@ -249,6 +249,9 @@ static void on_read(void *data)
         take_image(module, reading);
         build(module);
     } else {
+        if (!reading->error)
+            reading->loaded->only_kernel =
+                g_ref_string_new_intern(reading->image.traits.only_kernel);
         if (!reading->error &&
             !g_hash_table_contains(reading->cache->modules, &reading->source.key))
             take_image(module = module_new(reading->cache, &reading->source.key), reading);
@@ -292,6 +295,9 @@ Module *module_cache_use(ModuleCache *cache, const ModuleSource *source)
         cache->stats.misses++;
         module = module_new(cache, &key);
         module->read_from = source->region->id;
+        /* Jobs are listed and stored under this name before the image has been read again. */
+        g_strlcpy(module->image.traits.only_kernel, source->only_kernel,
+                  sizeof module->image.traits.only_kernel);
         start_reading(&(Reading){.cache = cache, .source = *source, .module = module});
     } else if (module->asset.refs == 0) {
         g_queue_unlink(&cache->unused, &module->link);

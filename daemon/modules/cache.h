@@ -19,6 +19,7 @@ typedef struct {
     ModuleKey key;
     Asset *region;
     uint64_t offset, size_bytes;
+    GRefString *only_kernel; /* set with the hash, and released by the source's owner */
 } ModuleSource;
 
 typedef enum {

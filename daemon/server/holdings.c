@@ -94,6 +94,7 @@ static void held_module_free(void *data)
     HeldModule *held = data;
 
     asset_unref(held->source.region);
+    g_clear_pointer(&held->source.only_kernel, g_ref_string_release);
     charge_refund(&held->charge);
     g_free(held);
 }

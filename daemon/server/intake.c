@@ -310,8 +310,7 @@ void ticket_free(Ticket *ticket)
     g_free(ticket);
 }
 
-/* A module's kernels are not known while it is being read, or if the job was refused before that.
- */
+/* A job that was refused early has no modules. */
 static const char *launched_kernel(const Job *job, const RecordStep *launch)
 {
     if (launch->name_bytes)

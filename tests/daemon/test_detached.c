@@ -304,6 +304,24 @@ static void test_jobs_belong_to_their_user(Fixture *f)
     assert_ok(gpuq_detached_cancel(f->peer->client, 2));
 }
 
+static void test_an_evicted_module_still_names_its_kernel(Fixture *f)
+{
+    static const char PTX[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
+                              ".visible .entry lonely() { ret; }\n";
+    gpuq_job *nap = occupy_gpu(f->daemon, f->peer, "0"), *job = gpuq_job_new(f->peer->client);
+    g_autoptr(gpuq_module) module = NULL;
+
+    assert_ok(gpuq_module_load(f->peer->client, PTX, strlen(PTX), &module));
+    gpuq_job_launch(job, module, NULL);
+
+    uint64_t id = detach(job);
+    g_autoptr(cJSON) list = peer_ask(f->peer, "{\"op\":\"list\"}");
+    g_assert_cmpint(json_number_at(list, "jobs.1.job"), ==, id);
+    g_assert_cmpstr(json_text_at(list, "jobs.1.kernel"), ==, "lonely");
+    release_gpu(nap);
+    assert_result(f->peer, id, GPUQ_OK, "");
+}
+
 int main(int argc, char **argv)
 {
     fixture_init(&argc, &argv);
@@ -334,5 +352,8 @@ int main(int argc, char **argv)
                       .flags = "--set quotas.stored_bytes=1200K");
     detached_test_add("/detached/jobs-belong-to-their-user", test_jobs_belong_to_their_user,
                       .other_users = true);
+    detached_test_add("/detached/an-evicted-module-still-names-its-kernel",
+                      test_an_evicted_module_still_names_its_kernel,
+                      .flags = "--set limits.cached_modules=0");
     return fixture_run();
 }
