@@ -1,4 +1,5 @@
 /* Shapes as they are typed, and text as it is printed. */
+#include "client/cli/kernel_name.h"
 #include "client/cli/number.h"
 #include "client/cli/table.h"
 #include "client/cli/text.h"
@@ -51,6 +52,28 @@ static void test_tables_align_by_display_width(void)
     free(text);
 }
 
+static void test_mangled_names_are_made_plain(void)
+{
+    static const char *const CASES[][2] = {
+        {"saxpy", "saxpy"},
+        {"_Z9normalisePfPKf", "normalise"},
+        {"_ZL6hiddenv", "hidden"},
+        {"_ZN4blas5scaleIfLi4EEEvPT_", "blas::scale"},
+        {"_ZN36_GLOBAL__N__0a1b2c3d_4_k_cu_0a1b2c3d4blurEv", "blur"},
+        {"_ZN4blas20cut_sho", "blas::cut_sho"},
+        {"_Z99999999999999999999999x", "x"},
+        {"_ZN0", "_ZN0"},
+        {"_Z", "_Z"},
+        {"", ""},
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(CASES); i++) {
+        g_autofree char *name = kernel_name_plain(CASES[i][0]);
+
+        g_assert_cmpstr(name, ==, CASES[i][1]);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -58,5 +81,6 @@ int main(int argc, char **argv)
     g_test_add_func("/notation/text-cannot-command-a-terminal",
                     test_text_cannot_command_a_terminal);
     g_test_add_func("/notation/tables-align-by-display-width", test_tables_align_by_display_width);
+    g_test_add_func("/notation/mangled-names-are-made-plain", test_mangled_names_are_made_plain);
     return g_test_run();
 }

@@ -126,6 +126,31 @@ static void test_a_modules_only_kernel_is_named(void)
                             "too_large", "saxpy");
 }
 
+static void test_people_see_plain_names_and_scripts_symbols(void)
+{
+    g_autoptr(Run) tracer = run_start("gpuq trace --duration 1m -o trace.json");
+
+    put_text("nap.ptx", ".version 8.0\n.target sm_75\n.address_size 64\n"
+                        ".visible .entry _ZN4slow3napEi(.param .u32 unused) {\n"
+                        "again: nanosleep.u32 1000000; bra again; }\n");
+    g_assert_true(run_await(tracer, "recording"));
+
+    g_autoptr(Run) job = run_start("gpuq run nap.ptx --grid 1 --block 1 i32:0");
+    await_job("running");
+
+    g_autoptr(Run) list = run(0, "gpuq list");
+    assert_contains(list->out, " slow::nap\n");
+    g_assert_no_errno(kill(job->pid, SIGINT));
+    run_finish(job, 1);
+    assert_last_failure("gpuq run nap.ptx --grid 1 --block 1", "invalid", "_ZN4slow3napEi");
+
+    g_autoptr(Run) top = run(0, "gpuq top");
+    assert_contains(top->out, " slow::nap ");
+    g_assert_no_errno(kill(tracer->pid, SIGINT));
+    run_finish(tracer, 0);
+    expect_ok("grep -q '\"name\":\"slow::nap\".*\"kernel\":\"_ZN4slow3napEi\"' trace.json");
+}
+
 static void test_a_refused_job_has_its_name_and_time(void)
 {
     assert_last_failure(SPIN "scratch:1T", "too_large", "spin");
@@ -284,6 +309,8 @@ int main(int argc, char **argv)
     scratch_test_add("/top/in-a-pipe-is-one-plain-view", test_top_in_a_pipe_is_one_plain_view);
     scratch_test_add("/failures/a-modules-only-kernel-is-named",
                      test_a_modules_only_kernel_is_named);
+    scratch_test_add("/failures/people-see-plain-names-and-scripts-symbols",
+                     test_people_see_plain_names_and_scripts_symbols);
     scratch_test_add("/failures/a-refused-job-has-its-name-and-time",
                      test_a_refused_job_has_its_name_and_time);
     scratch_test_add("/progress/shows-only-on-a-terminal",

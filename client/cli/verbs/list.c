@@ -1,4 +1,5 @@
 /* gpuq list */
+#include "client/cli/kernel_name.h"
 #include "client/cli/table.h"
 #include "client/cli/text.h"
 #include "client/cli/verbs.h"
@@ -24,13 +25,15 @@ static void print_jobs(const gpuq_client *client, const cJSON *list)
     const cJSON *job;
 
     cJSON_ArrayForEach(job, member(list, "jobs")) {
+        g_autofree char *kernel = kernel_name_plain(member_text(job, "kernel"));
+
         table_cell(table, "%.0f", member_number(job, "job"));
         table_cell(table, "%s", format_user(member_number(job, "uid")).text);
         table_cell(table, "%s", member_text(job, "state"));
         table_cell(table, "%.0f", member_number(job, "priority"));
         table_cell(table, "%s", format_duration(member_number(job, "age_ms")).text);
         add_device(table, client, job);
-        table_cell(table, "%s", member_text(job, "kernel")[0] ? member_text(job, "kernel") : "-");
+        table_cell(table, "%s", kernel[0] ? kernel : "-");
     }
     table_print(table, stdout);
     if (member_number(list, "omitted") > 0)

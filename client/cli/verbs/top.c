@@ -1,4 +1,5 @@
 /* gpuq top */
+#include "client/cli/kernel_name.h"
 #include "client/cli/patience.h"
 #include "client/cli/screen.h"
 #include "client/cli/table.h"
@@ -176,7 +177,7 @@ static void add_failures(GArray *lines, const cJSON *failures, int most_rows, in
     const cJSON *failure;
 
     cJSON_ArrayForEach(failure, failures) {
-        const char *kernel = member_text(failure, "kernel");
+        g_autofree char *kernel = kernel_name_plain(member_text(failure, "kernel"));
 
         table_cell(table, "%s", format_duration(member_number(failure, "age_ms")).text);
         table_cell(table, "%.0f", member_number(failure, "job"));

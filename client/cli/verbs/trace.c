@@ -1,5 +1,6 @@
 /* gpuq trace: jobs as Chrome trace events. Each GPU is a process, whose threads are lanes for the
  * jobs that were in flight together. Time spent waiting belongs to one more process, the queue. */
+#include "client/cli/kernel_name.h"
 #include "client/cli/output.h"
 #include "client/cli/patience.h"
 #include "client/cli/progress.h"
@@ -134,8 +135,9 @@ static void add_job(Trace *trace, const cJSON *job)
     if (!ran)
         return;
 
+    g_autofree char *plain = kernel_name_plain(member_text(job, "kernel")), *title = quote(plain);
     unsigned tid = take_lane(trace, gpu, at_ns[GPUQ_STAGE_PREPARE], at_ns[END]);
-    add_slice(trace, kernel, gpu, tid, at_ns[GPUQ_STAGE_PREPARE], at_ns[END], details);
+    add_slice(trace, title, gpu, tid, at_ns[GPUQ_STAGE_PREPARE], at_ns[END], details);
     for (int stage = GPUQ_STAGE_PREPARE; stage < END; stage++) {
         char name[16];
 
