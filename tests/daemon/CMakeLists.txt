@@ -11,6 +11,12 @@ foreach(source ${sources})
 endforeach()
 
 target_link_libraries(test_daemon_config PRIVATE gpuqd_logic)
+# This one restores a stored format's sample, and reads it with gpuq.
+foreach(file job.json jobs.sql shift.ptx)
+    configure_file(store_v1/${file} ${PROJECT_BINARY_DIR}/share/tests/store_v1/${file} COPYONLY)
+endforeach()
+target_link_libraries(test_daemon_store PRIVATE PkgConfig::SQLITE)
+add_dependencies(test_daemon_store gpuq)
 set_property(TEST daemon_threads APPEND PROPERTY LABELS tsan)
 # These speak the protocol by hand.
 foreach(name bad_clients company limits users)

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sqlite3.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -272,6 +273,71 @@ static void test_one_daemon_has_the_directory(Fixture *f)
     assert_counted(peer, id, 1, 100);
 }
 
+/* ---- A store that an earlier release wrote -------------------------------------------------- */
+
+/* Its jobs become this user's, and the one that has ended does so now, within its retention. */
+static void restore_store(const Fixture *f, const char *dump)
+{
+    g_autofree char *state = daemon_path(f->daemon, "state");
+    g_autofree char *path = daemon_path(f->daemon, "state/jobs.db");
+    g_autofree char *sql =
+        g_strdup_printf("%s UPDATE jobs SET uid = %u;"
+                        "UPDATE jobs SET ended_ms = 1000 * strftime('%%s') WHERE ended_ms != 0",
+                        (const char *)g_bytes_get_data(test_image(dump), NULL), getuid());
+    char *problem = NULL;
+    sqlite3 *db;
+
+    g_assert_no_errno(mkdir(state, 0700));
+    g_assert_cmpint(sqlite3_open(path, &db), ==, SQLITE_OK);
+    sqlite3_exec(db, sql, NULL, NULL, &problem);
+    g_assert_cmpstr(problem, ==, NULL);
+    g_assert_cmpint(sqlite3_close(db), ==, SQLITE_OK);
+}
+
+/* `line` is a shell command, run beside the dump, in which $0 is gpuq. */
+static void assert_gpuq_prints(const Fixture *f, const char *line, const char *expected)
+{
+    g_autofree char *gpuq = build_path("bin/gpuq"), *folder = build_path("share/tests/store_v1");
+    g_auto(GStrv) environment =
+        g_environ_setenv(g_get_environ(), "GPUQ_SOCKET", f->daemon->socket, true);
+    const char *words[] = {"/bin/sh", "-c", line, gpuq, NULL};
+    g_autofree char *out = NULL, *err = NULL;
+    int status;
+
+    g_assert_true(g_spawn_sync(folder, (char **)words, environment, G_SPAWN_DEFAULT, NULL, NULL,
+                               &out, &err, &status, NULL));
+    if (status != 0)
+        g_error("%s: %s", line, err);
+    g_assert_cmpstr(out, ==, expected);
+}
+
+static void test_format_1_is_still_read(Fixture *f)
+{
+    enum {
+        FINISHED = 1,
+        UNFINISHED = 3,
+        OUTPUT = 2
+    };
+
+    stop_daemon(f, SIGTERM);
+    restore_store(f, "store_v1/jobs.sql");
+    start_daemon(f, f->spec);
+
+    g_autoptr(gpuq_result) result = await_result(f->peer, FINISHED, GPUQ_OK, "");
+    g_assert_cmpuint(gpuq_result_output_size(result, OUTPUT), ==, 3);
+    g_assert_cmpstr(gpuq_result_device(result), ==, gpuq_device_uuid(f->peer->client, 0));
+    g_assert_cmpuint(gpuq_result_time_ns(result, GPUQ_STAGE_RUN), >, 0);
+    g_assert_true(gpuq_result_is_simulated(result));
+    assert_gpuq_prints(f, "\"$0\" wait 1", "IBM");
+
+    assert_result(f->peer, UNFINISHED, GPUQ_OK, "");
+    assert_gpuq_prints(f, "\"$0\" wait 3", "WNT");
+    g_assert_cmpint(daemon_count(f->daemon, "jobs.ended.ok"), ==, 1);
+
+    assert_gpuq_prints(f, "printf HAL | \"$0\" submit job.json --key finished", "1\n");
+    g_assert_cmpuint(detach_counting(f->peer, 0, 1), >, UNFINISHED);
+}
+
 int main(int argc, char **argv)
 {
     fixture_init(&argc, &argv);
@@ -281,6 +347,7 @@ int main(int argc, char **argv)
                       test_an_unusable_store_is_left_alone);
     detached_test_add("/store/changed-bytes-are-never-ok", test_changed_bytes_are_never_ok);
     detached_test_add("/store/one-daemon-has-the-directory", test_one_daemon_has_the_directory);
+    detached_test_add("/store/format-1-is-still-read", test_format_1_is_still_read);
     detached_test_add("/store/a-hundred-kills-lose-nothing", test_a_hundred_kills_lose_nothing,
                       .flags = "--set daemon.spares=1 --set limits.detached_runs=100");
     return fixture_run();
