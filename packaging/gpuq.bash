@@ -10,10 +10,22 @@ _gpuq_offer() {
 }
 
 _gpuq() {
-    local program=${1/#\~/$HOME} word=$2 verb=${COMP_WORDS[1]}
+    local program=${1/#\~/$HOME} word=$2 at=1
 
+    # --json and --socket may come before the verb. Bash makes three words of --socket=PATH.
+    while ((at < COMP_CWORD)) && [[ ${COMP_WORDS[at]} == -* ]]; do
+        [[ ${COMP_WORDS[at]} == --socket && ${COMP_WORDS[at + 1]} == = ]] && ((at++))
+        [[ ${COMP_WORDS[at]} == --socket || ${COMP_WORDS[at]} == = ]] && ((at++))
+        ((at++))
+    done
+
+    local verb=${COMP_WORDS[at]-}
     COMPREPLY=()
-    if ((COMP_CWORD == 1)) || [[ $verb == help ]]; then
+    if ((at > COMP_CWORD)); then
+        return
+    elif ((at == COMP_CWORD)) && [[ $word == -* ]]; then
+        _gpuq_offer "--help --json --socket --version" "$word"
+    elif ((at == COMP_CWORD)) || [[ $verb == help ]]; then
         _gpuq_offer "$("$program" --help 2>/dev/null | sed -n 's/^  \([a-z]*\) .*/\1/p')" "$word"
     elif [[ $word == -* ]]; then
         _gpuq_offer "$(_gpuq_flags "$program" "$verb")" "$word"
