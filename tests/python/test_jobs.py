@@ -39,6 +39,14 @@ def test_a_job_changes_its_array_and_says_where_it_ran(gpu):
     assert result.id > 0 and result.times.run > 0
 
 
+def test_records_cannot_be_unpacked_so_that_they_can_grow(gpu):
+    result = gpu.run(nap(0, bench=1))
+    for record in gpu.devices[0], result.times, result.timing:
+        assert pickle.loads(pickle.dumps(record)) == record
+        with pytest.raises(TypeError):
+            iter(record)
+
+
 def test_out_starts_as_zeros_and_to_spares_the_source(gpu):
     y, to = np.ones_like(X), np.empty_like(X)
     gpu.run(gpuq.Job(saxpy(In(X), InOut(y, to))))

@@ -26,10 +26,10 @@ from ._errors import (
     TooLarge,
 )
 from ._future import Future
-from ._job import Copy, Job, Launch, Options, SetSymbol, Step
+from ._job import Copy, Job, JobOptions, Launch, SetSymbol, Step
 from ._modules import Kernel, Module, Source
 from ._native import version as __version__
-from ._result import Result, Times, Timing
+from ._result import Result, StageTimes, Timing
 from ._sweep import sweep
 from ._table import Row, Table
 from ._triton import TritonKernel
@@ -57,12 +57,12 @@ __all__ = [
     "Interrupted",
     "Invalid",
     "Job",
+    "JobOptions",
     "Kernel",
     "Launch",
     "LocalError",
     "Matmul",
     "Module",
-    "Options",
     "Out",
     "Reduce",
     "Resident",
@@ -71,12 +71,12 @@ __all__ = [
     "Scratch",
     "SetSymbol",
     "Source",
+    "StageTimes",
     "Step",
     "Struct",
     "Table",
     "TensorMap",
     "Timeout",
-    "Times",
     "Timing",
     "TooLarge",
     "Transposed",

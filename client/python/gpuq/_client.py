@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
@@ -10,7 +11,7 @@ import threading
 import warnings
 import weakref
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,7 +22,7 @@ from ._builtins import Compare, Eigh, Matmul, Operand, Reduce, Reduction
 from ._compilers import Compilers
 from ._errors import Invalid
 from ._future import Courier, Future
-from ._job import Job, Options
+from ._job import Job, JobOptions
 from ._modules import Loaded, Module
 from ._result import Result, Timing
 from ._waiting import interruptibly
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Device(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Device:
+    """One of `Client.devices`."""
+
     uuid: str
     sm: int  # the compute capability, as 90 for 9.0
 
@@ -135,8 +139,8 @@ class Client:
         """Runs a job alone, looking for stray writes, changed inputs and unwritten outputs."""
         return self.run(job.replace(check=True))
 
-    def bench(self, job: Job, repeats: int = 20, **options: Unpack[Options]) -> Timing:
-        """Times a job's steps with the GPU to itself. Its warnings become Python's."""
+    def bench(self, job: Job, repeats: int = 20, **options: Unpack[JobOptions]) -> Timing:
+        """StageTimes a job's steps with the GPU to itself. Its warnings become Python's."""
         if repeats < 1:
             raise Invalid(f"repeats is 1 or more, not {repeats}")
         result = self.run(job.replace(**options).replace(bench=repeats))
@@ -214,7 +218,7 @@ class Client:
 
     # ---- The daemon
 
-    def request(self, op: str, **fields: object) -> dict[str, Any]:
+    def request(self, op: str, /, **fields: object) -> dict[str, Any]:
         """Sends one control message, such as `status`, and returns the answer."""
         message = json.dumps({"op": op, **fields})
         return dict(json.loads(interruptibly(self._connection.request, message)))

@@ -22,8 +22,8 @@ Dimensions = int | tuple[int, ...]
 _LONGEST_S = 1e12
 
 
-class Options(TypedDict, total=False):
-    """A job's options. Times are in seconds."""
+class JobOptions(TypedDict, total=False):
+    """A job's options. StageTimes are in seconds."""
 
     timeout: float  # the job's own time on the GPU; 60 by default
     queue_limit: float  # its time in the queue; unlimited by default
@@ -35,11 +35,11 @@ class Options(TypedDict, total=False):
     flush_l2: bool
 
 
-_OPTIONS = frozenset(Options.__annotations__)
+_OPTIONS = frozenset(JobOptions.__annotations__)
 _TUNING = frozenset({"check", "bench"})
 
 
-def _milliseconds(options: Options, name: str) -> int:
+def _milliseconds(options: JobOptions, name: str) -> int:
     seconds = options.get(name)
     if seconds is None:
         return 0
@@ -135,11 +135,11 @@ class SetSymbol(Step):
 
 
 class Job:
-    """Steps, which run in order on one GPU, and `Options`."""
+    """Steps, which run in order on one GPU, and `JobOptions`."""
 
     __slots__ = ("options", "steps")
 
-    def __init__(self, *steps: Step, **options: Unpack[Options]) -> None:
+    def __init__(self, *steps: Step, **options: Unpack[JobOptions]) -> None:
         for step in steps:
             if not isinstance(step, Step):
                 raise TypeError(f"a job is made of steps, such as kernel.launch(...); got {step!r}")
@@ -150,7 +150,7 @@ class Job:
         if len(steps) > 1:
             self._check_flow()
 
-    def replace(self, **options: Unpack[Options]) -> Job:
+    def replace(self, **options: Unpack[JobOptions]) -> Job:
         """The same steps, with other options."""
         return Job(*self.steps, **(self.options | options))
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._arguments import Argument
 from ._errors import Invalid
-from ._job import Dimensions, Job, Launch, Options
+from ._job import Dimensions, Job, JobOptions, Launch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -90,7 +90,7 @@ class Source(Module):
         text = Path(path).read_text(encoding="utf-8", errors="surrogateescape")
         return cls(text, path=path, **options)
 
-    def define(self, **macros: object) -> Source:
+    def define(self, /, **macros: object) -> Source:
         """The same text with more macros."""
         return Source(
             self._text,
@@ -152,7 +152,7 @@ class Kernel:
         shared: int = 0,
         cluster: Dimensions | None = None,
         cooperative: bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[JobOptions],
     ) -> Job:
         """A job of one launch."""
         return Job(Launch(self, args, grid, block, shared, cluster, cooperative), **options)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import struct
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from ._native import _Record
 
 
-class Times(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class StageTimes:
     """The seconds that a job spent in each stage."""
 
     compile: float
@@ -23,7 +25,8 @@ class Times(NamedTuple):
     finish: float
 
 
-class Timing(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Timing:
     """What `bench` measured, in seconds. The spread is from the first quartile to the third."""
 
     median: float
@@ -74,8 +77,8 @@ class Result:
         return self._record[4]
 
     @property
-    def times(self) -> Times:
-        return Times(*(ns / 1e9 for ns in struct.unpack("5Q", self._record[5])))
+    def times(self) -> StageTimes:
+        return StageTimes(*(ns / 1e9 for ns in struct.unpack("5Q", self._record[5])))
 
     @property
     def outputs(self) -> tuple[NDArray[Any], ...]:

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from ._buffers import Array, Buffer, InOut, Out
 from ._client import Client, connect
 from ._errors import Denied, Disconnected, Error, Invalid, LocalError
-from ._job import Job, Options
+from ._job import Job, JobOptions
 from ._journal import Journal, Keys
 from ._modules import Source
 from ._result import Result
@@ -38,7 +38,7 @@ class Plan:
     expected: tuple[Array | None, ...]
     rtol: float | None
     atol: float | None
-    options: Options
+    options: JobOptions
 
     def job(self, parameters: Parameters) -> Job:
         """Variants run side by side, so each gets arrays of its own for its outputs."""
@@ -180,7 +180,7 @@ def sweep(
         raise Invalid("a sweep needs the right answer, or a variant that does nothing would win")
     if not 1 <= repeats <= 10000 or not timeout > 0:
         raise Invalid(f"repeats is from 1 to 10,000 and timeout above 0; got {repeats}, {timeout}")
-    options = Options(check=True, bench=repeats, flush_l2=flush_l2, timeout=timeout)
+    options = JobOptions(check=True, bench=repeats, flush_l2=flush_l2, timeout=timeout)
     arrays = tuple(None if answer is None else np.asarray(answer) for answer in answers)
     plan = Plan(source, job, arrays, rtol, atol, options)
     variants = _variants(grid, where)

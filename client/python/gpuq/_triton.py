@@ -11,7 +11,7 @@ import numpy as np
 from ._arguments import TensorMap
 from ._buffers import Address, Buffer, Scratch, address_of
 from ._errors import Invalid
-from ._job import Dimensions, Job, Launch, Options
+from ._job import Dimensions, Job, JobOptions, Launch
 from ._modules import Loaded, Module
 
 if TYPE_CHECKING:
@@ -174,6 +174,6 @@ class TritonKernel:
             self._cooperative,
         )
 
-    def job(self, *args: Any, grid: Dimensions, **options: Unpack[Options]) -> Job:
+    def job(self, *args: Any, grid: Dimensions, **options: Unpack[JobOptions]) -> Job:
         """A job of one launch."""
         return Job(self.launch(*args, grid=grid), **options)
