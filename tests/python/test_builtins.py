@@ -70,6 +70,18 @@ def test_steps_pass_data_on_the_gpu(gpu):
     assert_allclose(values, np.linalg.eigvalsh(x.T @ x))
 
 
+def test_a_mask_is_not_ignored(gpu):
+    with pytest.raises(TypeError, match="filled"):
+        gpu.reduce("sum", np.ma.masked_less(random(9), 0))
+
+
+def test_an_array_that_has_shrunk_since_its_step_was_made_is_refused(gpu):
+    job = gpuq.Job(gpuq.Reduce("sum", x := np.ones(1000)))
+    x.resize(10, refcheck=False)
+    with pytest.raises(gpuq.Invalid, match="changed its shape"):
+        gpu.run(job)
+
+
 def test_compare(gpu):
     x = random(100)
     gpu.compare(x + 1e-3, x, atol=1e-2)

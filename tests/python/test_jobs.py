@@ -122,6 +122,27 @@ def test_an_array_cannot_carry_data_between_steps():
         gpuq.Job(saxpy(In(X), Out(y)), gpuq.Matmul(matrix, matrix))
 
 
+def test_outputs_must_not_share_memory(gpu):
+    y = np.zeros(128, np.float32)
+    with pytest.raises(gpuq.Invalid, match="same marker"):
+        gpu.run(gpuq.Job(saxpy(InOut(y[:64]), Out(y[63:127]))))
+    with pytest.raises(gpuq.Invalid, match="same marker"):
+        gpuq.Job(saxpy(In(X), Out(y)), saxpy(In(X), Out(y)))
+    with pytest.raises(gpuq.Invalid, match="same marker"):
+        gpuq.Job(gpuq.Reduce("sum", X, out=y[:1]), saxpy(In(X), Out(y)))
+    gpu.run(gpuq.Job(saxpy(InOut(X, to=y[:64]), Out(y[64:]))))
+    assert np.array_equal(y, [*X, *2 * X])
+
+
+class Word(ctypes.Union):
+    _fields_ = (("whole", ctypes.c_int), ("real", ctypes.c_float))
+
+
+@pytest.mark.parametrize("value", [ctypes.c_int(7), Word(7), (ctypes.c_short * 2)(7, 0)])
+def test_a_ctypes_value_is_its_bytes(gpu, value):
+    assert gpu.run(FILL.job(Out(np.zeros(1, np.int32)), value, grid=1, block=1)).outputs[0] == 7
+
+
 @pytest.mark.parametrize(
     ("make", "fix"),
     [
@@ -133,6 +154,10 @@ def test_an_array_cannot_carry_data_between_steps():
         (lambda: In(X[::2]), r"np\.ascontiguousarray"),
         (lambda: In(X.reshape(8, 8).T), r"a\.T"),
         (lambda: In(X.astype(">f4")), "newbyteorder"),
+        (lambda: In(np.zeros(1, [("v", ">f4", 3)])), "newbyteorder"),
+        (lambda: gpuq.Struct(np.zeros((), [("n", ">i4")]), {}), "newbyteorder"),
+        (lambda: FILL.job(np.zeros(1, [("n", ">i4")])[0], grid=1, block=1), "newbyteorder"),
+        (lambda: In(np.ma.masked_less(X, 3)), "filled"),
         (lambda: In(np.array([None])), "astype"),
         (lambda: In([1, 2]), r"np\.asarray"),
         (lambda: Out(np.frombuffer(bytes(8))), "read-only"),

@@ -1,5 +1,6 @@
 """Triton kernels: real ones on a GPU, and anywhere a stand-in with the same attributes."""
 
+import copy
 import pickle
 from types import SimpleNamespace
 
@@ -52,6 +53,15 @@ def test_the_launch_comes_from_the_metadata(gpu):
     kernel = pickle.loads(pickle.dumps(gpuq.TritonKernel(STAND_IN)))
     result = gpu.run(kernel.job(Out(np.zeros(3, np.int32)), 1, 32, grid=1))
     assert list(result.outputs[0]) == [32, 64, 512]
+
+
+@pytest.mark.parametrize("value", [1.5, np.float16(1.5)])
+def test_a_number_becomes_a_bfloat16(gpu, value):
+    compiled = copy.deepcopy(STAND_IN)
+    compiled.src.signature["n"] = "bf16"
+    compiled.asm["ptx"] = PTX.replace(".u32 n", ".u16 n").replace("u32 r, [n]", "u16 r, [n]")
+    job = gpuq.TritonKernel(compiled).job(Out(np.zeros(3, np.int32)), 1, value, grid=1)
+    assert gpu.run(job).outputs[0][0] == 0x3FC0
 
 
 @pytest.mark.parametrize(

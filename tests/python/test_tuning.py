@@ -48,10 +48,51 @@ def test_outputs_are_compared_under_a_tolerance(gpu):
         gpu.run(variant(NONE, Out(np.empty(128, np.uint8), expect=X.view(np.uint8))))
     with pytest.raises(gpuq.CheckFailed):
         gpu.run(variant(NONE, InOut(y := X.copy(), expect=y)))
-    with pytest.raises(gpuq.Invalid, match="do not fit"):
-        Out(np.empty(1, np.int32), expect=[1.5])
-    with pytest.raises(gpuq.Invalid, match="shape"):
-        Out(X.copy(), expect=X[:3])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "words"),
+    [
+        (np.float32, {"expect": [1, 2]}, "shape"),
+        (np.int32, {"expect": [1.5]}, "do not fit"),
+        (np.uint8, {"expect": [256]}, "do not fit"),
+        (np.float16, {"expect": [1e6]}, "do not fit"),
+        (np.float16, {"expect": [10**6]}, "do not fit"),
+        (np.complex64, {"expect": [1e300j]}, "do not fit"),
+        (np.float32, {"expect": [1j]}, "complex"),
+        (np.int32, {"expect": [1], "rtol": 0.1}, "exactly"),
+        (np.float32, {"expect": [1], "atol": np.nan}, "finite"),
+    ],
+)
+def test_an_expectation_that_would_pass_a_wrong_answer_is_refused(dtype, options, words):
+    with pytest.raises(gpuq.Invalid, match=words):
+        Out(np.empty(1, dtype), **options)
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "matches"),
+    [
+        (np.float32([np.nan]), [np.nan], False),
+        (np.float32([np.nan]), [1], False),
+        (np.float32([np.inf]), [np.inf], True),
+        (np.float32([1e38]), [np.inf], False),
+        (np.float32([[1, 2], [3, 4]]), np.array([[1, 3], [2, 4]], ">f8").T, True),
+        (np.complex64([1 + 2j]), [1.00001 + 2j], True),
+        (np.complex64([1 + 2j]), [1 - 2j], False),
+        (np.int64([2**60]), [2**60 + 1], False),
+        (np.array(3, np.uint8), 3, True),
+    ],
+)
+def test_what_matches_an_expectation(gpu, actual, expected, matches):
+    job = gpuq.Job(gpuq.Copy(Out(np.empty_like(actual), expect=expected), In(actual)))
+    assert type(gpu.submit(job).exception()) is (type(None) if matches else gpuq.CheckFailed)
+
+
+def test_a_job_cannot_overwrite_what_is_expected_of_it(gpu):
+    answer, wrong = X.copy(), In(X + 1)
+    steps = gpuq.Copy(Out(X.copy(), expect=answer), wrong), gpuq.Copy(Out(answer), wrong)
+    with pytest.raises(gpuq.CheckFailed):
+        gpu.run(gpuq.Job(*steps))
 
 
 def test_bench_returns_every_sample_and_the_outputs_of_one_run(gpu):

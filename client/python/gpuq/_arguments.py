@@ -9,10 +9,22 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._buffers import Address, Buffer, Compound, In, InOut, Out, Resident, Scratch, address_of
+from ._buffers import (
+    Address,
+    Buffer,
+    Compound,
+    In,
+    InOut,
+    Out,
+    Resident,
+    Scratch,
+    address_of,
+    check_dtype,
+)
 from ._errors import Invalid
 
-Argument = Buffer | Compound | np.generic | bytes | ctypes.Structure | None
+_CValue = ctypes.Structure | ctypes.Union | ctypes.Array | ctypes._SimpleCData  # type: ignore[type-arg]
+Argument = Buffer | Compound | np.generic | bytes | bytearray | _CValue | None
 
 # What the extension takes as it is.
 PLAIN = frozenset(
@@ -27,8 +39,11 @@ _TENSOR_TYPES_BY_SIZE = {1: 0, 2: 1, 4: 2, 8: 4}
 
 def _bytes_of(value: object) -> bytes | None:
     if isinstance(value, np.generic):
-        return None if value.dtype.kind == "U" or value.dtype.hasobject else value.tobytes()
-    if isinstance(value, bytes | bytearray | ctypes.Structure | ctypes._SimpleCData):
+        if value.dtype.kind == "U" or value.dtype.hasobject:
+            return None
+        check_dtype(value.dtype, "the record")
+        return value.tobytes()
+    if isinstance(value, bytes | bytearray | _CValue):
         return bytes(value)
     return None
 

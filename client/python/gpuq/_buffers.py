@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
 from ._errors import Invalid
+from ._expectation import Expectation, expectation_for
 from ._waiting import interruptibly
 
 if TYPE_CHECKING:
@@ -26,10 +27,21 @@ _DEFAULT_TOLERANCE = -1.0
 _usable_dtypes: set[np.dtype[Any]] = set()
 
 
+def _is_native(dtype: np.dtype[Any]) -> bool:
+    """NumPy's own `isnative` does not look into a field that is an array."""
+    base = dtype.base
+    return base.isnative and all(_is_native(base[name]) for name in base.names or ())
+
+
+def check_unmasked(array: object, what: str) -> None:
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{what} has a mask, which a GPU would ignore; pass a.filled(value)")
+
+
 def check_dtype(dtype: np.dtype[Any], what: str) -> None:
     if dtype.hasobject:
         raise TypeError(f"{what} holds Python objects; convert it with .astype(np.float32) or such")
-    if not dtype.isnative:
+    if not _is_native(dtype):
         raise Invalid(
             f"{what} is in another machine's byte order; "
             "convert it with a.astype(a.dtype.newbyteorder('='))"
@@ -39,11 +51,13 @@ def check_dtype(dtype: np.dtype[Any], what: str) -> None:
 
 
 def check_array(array: object, what: str, written: bool) -> None:
-    if not isinstance(array, np.ndarray):
-        raise TypeError(
-            f"{what} takes a NumPy array, not {type(array).__name__}; "
-            "make one with np.asarray(value, dtype)"
-        )
+    if type(array) is not np.ndarray:
+        if not isinstance(array, np.ndarray):
+            raise TypeError(
+                f"{what} takes a NumPy array, not {type(array).__name__}; "
+                "make one with np.asarray(value, dtype)"
+            )
+        check_unmasked(array, f"the array for {what}")
     flags = array.flags
     if not flags.c_contiguous:
         fix = "np.ascontiguousarray(a)" + (", and read the result from that" if written else "")
@@ -133,7 +147,7 @@ class Buffer:
     _special = False
 
     _resident: Resident | None = None
-    _expectation: tuple[int, Array, float, float] | None = None
+    _expectation: Expectation | None = None
 
     @property
     def _data(self) -> Array | Shaped:
@@ -148,28 +162,16 @@ class Buffer:
         if self._resident is not None:
             task.resident(self, self._resident._handle, isinstance(self, InOut))
         if self._expectation is not None:
-            task.expect(self, *self._expectation)
+            dtype, values, rtol, atol = self._expectation
+            rtol, atol = (_DEFAULT_TOLERANCE if bound is None else bound for bound in (rtol, atol))
+            task.expect(self, TYPES.get(dtype, 0), values, rtol, atol)
 
-    def _expect(self, values: ArrayLike, rtol: float | None, atol: float | None) -> None:
+    def _expect(
+        self, values: ArrayLike, rtol: float | None, atol: float | None, copy: bool = True
+    ) -> None:
         if (array := self._destination) is None:
             raise Invalid("only an array can have expected values; download the resident instead")
-        expected = np.asarray(values)
-        if expected.shape != array.shape:
-            raise Invalid(f"the output's shape is {array.shape}, but {expected.shape} is expected")
-        with np.errstate(invalid="ignore"):
-            converted = np.ascontiguousarray(expected, array.dtype)
-        if np.shares_memory(converted, array):  # or the output would be compared with itself
-            converted = converted.copy()
-        if array.dtype.kind in "biu" and not np.array_equal(converted.ravel(), expected.ravel()):
-            raise Invalid(f"the expected values do not fit in the output's type, {array.dtype}")
-        # Complex numbers are compared part by part.
-        code = TYPES.get(array.real.dtype.name, 0)
-        if not code and (rtol or atol):
-            raise Invalid(f"{array.dtype} is compared exactly, so it takes no tolerance")
-        if not all(bound is None or bound >= 0 for bound in (rtol, atol)):
-            raise Invalid(f"tolerances are 0 or more; got rtol={rtol}, atol={atol}")
-        rtol, atol = (_DEFAULT_TOLERANCE if bound is None else bound for bound in (rtol, atol))
-        self._expectation = (code, converted, rtol, atol)
+        self._expectation = expectation_for(array, values, rtol, atol, copy)
         self._special = True
 
     def __repr__(self) -> str:

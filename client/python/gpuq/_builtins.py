@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native
-from ._buffers import TYPES, Array, Buffer, In, Resident, Shaped, check_dtype
+from ._buffers import TYPES, Array, Buffer, In, Resident, Shaped, check_dtype, check_unmasked
 from ._errors import Invalid
 from ._job import Step
 
@@ -48,6 +48,7 @@ class _View:
         if data.dtype.name not in TYPES:
             raise Invalid(f"{name} is {data.dtype}; the built-ins take {', '.join(TYPES)}")
         check_dtype(data.dtype, name)
+        check_unmasked(data, name)
         self.dtype = data.dtype
         self.shape = self._oriented(data.shape)
 
@@ -62,11 +63,14 @@ class _View:
 
     def _axes(self) -> list[tuple[int, int]]:
         """Sizes and strides. Pickling can change an array's strides, so they are read late."""
-        if not isinstance(self.place, np.ndarray) or not self.place.size:
-            shape = self._oriented(self.shape)
+        shape = self._oriented(self.shape)
+        array = self.place if isinstance(self.place, np.ndarray) else None
+        if array is not None and (array.shape, array.dtype) != (shape, self.dtype):
+            raise Invalid(f"{self.name} has changed its shape or type; make the step again")
+        if array is None or not array.size:
             strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         else:
-            pairs = zip(self.place.shape, self.place.strides, strict=True)
+            pairs = zip(shape, array.strides, strict=True)
             in_bytes = [stride if size > 1 else self.dtype.itemsize for size, stride in pairs]
             if any(stride < 0 or stride % self.dtype.itemsize for stride in in_bytes):
                 raise self._irregular()

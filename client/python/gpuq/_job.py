@@ -158,17 +158,21 @@ class Job:
         return list(dict.fromkeys(buffer for step in self.steps for buffer in step._buffers()))
 
     def _check_flow(self) -> None:
-        """Arrays are read before the first step, so none can carry data from step to step."""
+        """Arrays are read before the first step and written after the last, so none can carry data
+        from step to step, and of two buffers that went to one array, only one would arrive."""
         written: dict[object, Array] = {}
         for index, step in enumerate(self.steps):
             transfers = step._transfers()
-            for owner, source, _ in transfers:
-                if source is None or owner in written:
-                    continue
-                if any(np.shares_memory(source, array) for array in written.values()):
+            for owner, *arrays in transfers:
+                if owner not in written and any(
+                    np.shares_memory(array, earlier)
+                    for array in arrays
+                    if array is not None
+                    for earlier in written.values()
+                ):
                     raise Invalid(
-                        f"step {index} reads an array that an earlier step writes, and would see "
-                        "its old contents; give both steps the same marker, as in y = gpuq.Out(a)"
+                        f"step {index} uses an array that an earlier step writes, but would not "
+                        "see those writes; give both steps the same marker, as in y = gpuq.Out(a)"
                     )
             written |= {owner: array for owner, _, array in transfers if array is not None}
 

@@ -88,8 +88,10 @@ def _check_divisor(parameter: _Parameter, value: int) -> None:
 
 def _scalar(parameter: _Parameter, value: Any) -> object:
     name = _DTYPES.get(parameter.type)
-    if name is None or name == "bfloat16":
+    if name is None:
         return value
+    if name == "bfloat16":  # NumPy has no such type; Triton cuts a float32 short
+        return np.uint16(int(np.float32(value).view(np.uint32)) >> 16)
     dtype = np.dtype(name)
     if dtype.kind in "iu":
         value = operator.index(value)

@@ -36,6 +36,11 @@ typedef struct {
     bool courier_is_idle, closed;
 } Connection;
 
+typedef struct {
+    Py_buffer view;
+    bool is_destination; /* of a marker */
+} Held;
+
 /* One run of a job or a group, and the memory that it uses. */
 struct Task {
     PyObject ob_base;
@@ -45,8 +50,8 @@ struct Task {
     gpuq_launch *launch; /* the latest */
     PyObject *buffers;   /* each marker's gpuq_buffer, as an integer */
     PyObject *outputs;   /* a list of the markers' destinations */
-    Py_buffer *views;
-    size_t view_count, view_capacity, held_bytes;
+    Held *held;
+    size_t held_count, held_capacity, held_bytes;
 
     PyObject *owner;   /* from submit() until it leaves its list; NULL if it is run() instead */
     PyObject *watcher; /* likewise, from watch() */

@@ -39,7 +39,7 @@ static void task_dealloc(PyObject *object)
     Task *self = (Task *)object;
 
     task_let_go(self);
-    PyMem_Free(self->views);
+    PyMem_Free(self->held);
     Py_XDECREF(self->buffers);
     Py_XDECREF(self->outputs);
     Py_XDECREF(self->record);
@@ -53,30 +53,30 @@ void task_let_go(Task *task)
     gpuq_group_free(task->group);
     task->job = NULL;
     task->group = NULL;
-    while (task->view_count > 0)
-        PyBuffer_Release(&task->views[--task->view_count]);
+    while (task->held_count > 0)
+        PyBuffer_Release(&task->held[--task->held_count].view);
     if (task->buffers)
         PyDict_Clear(task->buffers);
 }
 
 const Py_buffer *task_hold(Task *task, PyObject *object, int flags)
 {
-    if (task->view_count == task->view_capacity) {
-        size_t capacity = 2 * task->view_capacity + 4;
-        Py_buffer *views = PyMem_Realloc(task->views, capacity * sizeof *views);
+    if (task->held_count == task->held_capacity) {
+        size_t capacity = 2 * task->held_capacity + 4;
+        Held *held = PyMem_Realloc(task->held, capacity * sizeof *held);
 
-        if (!views) {
+        if (!held) {
             PyErr_NoMemory();
             return NULL;
         }
-        task->views = views;
-        task->view_capacity = capacity;
+        task->held = held;
+        task->held_capacity = capacity;
     }
 
-    Py_buffer *view = &task->views[task->view_count];
+    Py_buffer *view = &task->held[task->held_count].view;
     if (PyObject_GetBuffer(object, view, flags) < 0)
         return NULL;
-    task->view_count++;
+    task->held[task->held_count++].is_destination = false;
     task->held_bytes += view->len;
     return view;
 }
@@ -90,6 +90,32 @@ static bool remember(Task *task, PyObject *marker, gpuq_buffer *buffer)
 
     Py_XDECREF(address);
     return ok;
+}
+
+static bool overlap(const Py_buffer *a, const Py_buffer *b)
+{
+    uintptr_t a_start = (uintptr_t)a->buf, b_start = (uintptr_t)b->buf;
+
+    return a->len > 0 && b->len > 0 && a_start < b_start + b->len && b_start < a_start + a->len;
+}
+
+/* If two buffers went to the same memory, one would be lost. */
+static const Py_buffer *hold_destination(Task *task, PyObject *array)
+{
+    const Py_buffer *view = task_hold(task, array, PyBUF_WRITABLE);
+    if (!view)
+        return NULL;
+
+    for (size_t i = 0; i < task->held_count; i++) {
+        if (task->held[i].is_destination && overlap(&task->held[i].view, view)) {
+            raise_status(GPUQ_INVALID,
+                         "two outputs share memory, so one would overwrite the other; "
+                         "give both arguments the same marker, as in y = gpuq.Out(a)");
+            return NULL;
+        }
+    }
+    task->held[task->held_count - 1].is_destination = true;
+    return PyList_Append(task->outputs, array) == 0 ? view : NULL;
 }
 
 static bool add_arrays(Task *task, PyObject *marker, PyObject *source, PyObject *destination)
@@ -106,13 +132,12 @@ static bool add_arrays(Task *task, PyObject *marker, PyObject *source, PyObject 
     }
     if (destination == Py_None)
         return remember(task, marker, gpuq_buffer_in(task->job, from, size_bytes));
-    if (!(view = task_hold(task, destination, PyBUF_WRITABLE)) ||
-        PyList_Append(task->outputs, destination) < 0)
+    if (!(view = hold_destination(task, destination)))
         return false;
     if (source == Py_None)
         return remember(task, marker, gpuq_buffer_out(task->job, view->buf, view->len));
     if (view->len != size_bytes) {
-        PyErr_SetString(PyExc_ValueError, "InOut's two arrays are no longer of one size");
+        raise_status(GPUQ_INVALID, "InOut's two arrays are no longer of one size");
         return false;
     }
     return remember(task, marker, gpuq_buffer_inout(task->job, from, view->buf, size_bytes));
