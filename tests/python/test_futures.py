@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import random
+import signal
 import sys
 import threading
 import weakref
@@ -95,14 +96,75 @@ def test_cancelling_a_task_as_it_begins_to_await_stops_the_job(submit):
     asyncio.run(main())
 
 
-def test_a_forked_child_is_told_that_it_cannot_wait(daemon):
-    script = """
-        import warnings
+def test_a_task_that_is_cancelled_again_still_outlasts_its_job(daemon, submit):
+    async def main():
+        future = submit(nap())
+        task = asyncio.ensure_future(future)
+        daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            for _ in range(10):
+                await asyncio.sleep(0)
+                task.cancel()
+            assert future.done() or not task.done()
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+        await asyncio.wait([task])
+        assert task.cancelled() and future.cancelled()
+
+    asyncio.run(main())
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="asyncio.wait() makes the tasks itself")
+def test_asyncio_wait_is_told_to_use_tasks_and_does_not_hang(submit):
+    async def main():
+        future = submit(nap(0.05))
+        with pytest.raises(TypeError, match="ensure_future"):
+            await asyncio.wait([future], timeout=PATIENCE_S)
+        tasks = {asyncio.ensure_future(future), asyncio.wrap_future(future)}
+        assert await asyncio.wait(tasks, timeout=PATIENCE_S) == (tasks, set())
+
+    asyncio.run(main())
+
+
+def test_awaiting_in_a_callback_is_an_error_and_not_a_deadlock(gpu):
+    seen = concurrent.futures.Future()
+
+    async def main():
+        with pytest.raises(gpuq.Invalid) as raised:
+            await gpu.submit(nap())
+        seen.set_result(raised.value)
+
+    gpu.submit(nap()).add_done_callback(lambda _: asyncio.run(main()))
+    gpu.request("cancel", all=True)
+    assert "callback" in str(seen.result(PATIENCE_S))
+
+
+def test_a_callback_that_exits_does_not_hide_a_cancellation(gpu, monkeypatch):
+    monkeypatch.setattr(threading, "excepthook", lambda _: None)
+    future = gpu.submit(nap())
+    future.add_done_callback(sys.exit)
+
+    async def main():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(future, 0.01)
+
+    asyncio.run(main())
+    assert concurrent.futures.wait([future], PATIENCE_S).done == {future}
+
+
+@pytest.mark.parametrize(
+    "waiting", ["future.result()", "concurrent.futures.wait([future])", "asyncio.run(main())"]
+)
+def test_a_forked_child_is_told_that_it_cannot_wait(daemon, waiting):
+    script = f"""
+        import asyncio, concurrent.futures, warnings
+        async def main():
+            await future
         warnings.simplefilter("ignore")
         future = gpuq.connect().submit(nap())
         if os.fork() == 0:
             try:
-                future.result()
+                {waiting}
             except gpuq.Invalid as error:
                 print("fork" in str(error))
             sys.exit()

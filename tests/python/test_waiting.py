@@ -129,6 +129,40 @@ def test_a_dropped_client_finishes_its_jobs_and_then_its_thread(daemon):
     wait_until(lambda: set(threading.enumerate()) <= before)
 
 
+def test_dropping_a_client_does_not_wait_for_callbacks_but_exiting_does(daemon):
+    script = """
+        import threading
+        gpu, lock, called = gpuq.connect(), threading.Lock(), threading.Event()
+        def callback(_):
+            called.set()
+            with lock:
+                time.sleep(0.1)
+                print("finished")
+        with lock:
+            gpu.submit(nap()).add_done_callback(callback)
+            gpu.request("cancel", all=True)
+            called.wait()
+            del gpu
+        """
+    with start_script(script, daemon.socket) as process:
+        try:
+            assert process.communicate(timeout=PATIENCE_S) == ("finished\n", "")
+        finally:
+            process.kill()
+
+
+def test_each_thread_that_closes_a_client_waits_for_its_jobs(gpu):
+    futures = [gpu.submit(nap()) for _ in range(3)]
+    wait_until_running(gpu)
+
+    def close(_):
+        gpu.close(cancel=True)
+        return all(future.done() for future in futures)
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(close, range(4)))
+
+
 @pytest.mark.parametrize(
     "waiting",
     [

@@ -51,10 +51,11 @@ def _find_daemon() -> str:
     return "gpuqd"
 
 
-def _stop(courier: Courier, compilers: Compilers, pid: int) -> None:
+def _disconnect(connection: _native.Connection, compilers: Compilers, pid: int) -> None:
+    """A client can be dropped under any lock, so this must not wait for callbacks."""
     if os.getpid() == pid:
         compilers.close()
-        courier.stop()
+        connection.abort()
 
 
 class Client:
@@ -74,7 +75,9 @@ class Client:
         self._pid = os.getpid()
         self._courier = Courier(connection)
         self._compilers = Compilers(socket)
-        self._finalizer = weakref.finalize(self, _stop, self._courier, self._compilers, self._pid)
+        self._finalizer = weakref.finalize(
+            self, _disconnect, connection, self._compilers, self._pid
+        )
 
     def __enter__(self) -> Client:
         return self
@@ -101,6 +104,7 @@ class Client:
             self.close(cancel=True)
             raise
         self._finalizer()
+        self._courier.stop()
         self._modules.clear()
 
     def __reduce__(self) -> NoReturn:

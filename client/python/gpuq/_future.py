@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import concurrent.futures
 import contextlib
+import functools
 import os
 import threading
 import time
-from collections.abc import Generator
+import weakref
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -44,6 +47,8 @@ class Future(concurrent.futures.Future[Result]):
             return object.__getattribute__(self, name)
 
     def _make_state(self) -> None:
+        if not self._task.poll():
+            self._courier.check_process()
         with self._courier.lock:
             if _STANDARD_STATE.isdisjoint(vars(self)):
                 state: concurrent.futures.Future[Result] = concurrent.futures.Future()
@@ -67,6 +72,12 @@ class Future(concurrent.futures.Future[Result]):
         if not self._task.poll():
             self._withdrawn = True
             self._task.cancel()
+
+    def add_done_callback(self, fn: Callable[[Future], object]) -> None:  # type: ignore[override]
+        # asyncio.wait() takes this for a future of its own loop, which the callback would not wake.
+        if getattr(fn, "__module__", None) == "asyncio.tasks":
+            raise TypeError("asyncio.wait() takes tasks; give it asyncio.ensure_future(future)")
+        super().add_done_callback(functools.partial(self._courier.call_back, fn))  # type: ignore[arg-type]
 
     def cancel(self) -> bool:
         """Stops the job, queued or running, and waits for that. False if it ended otherwise."""
@@ -121,7 +132,9 @@ class Future(concurrent.futures.Future[Result]):
                 await self._until_done()
         except asyncio.CancelledError:
             self._ask_to_cancel()
-            await self._until_done()
+            while not self.done():  # the job may write to its arrays until then
+                with contextlib.suppress(asyncio.CancelledError):
+                    await self._until_done()
             raise
         if self._withdrawn and self.cancelled():
             raise asyncio.CancelledError
@@ -138,6 +151,7 @@ class Future(concurrent.futures.Future[Result]):
                 loop.call_soon_threadsafe(ended.set)
 
         if not self.done():
+            self._courier.check_may_wait("a future; use Client.run() there")
             self.add_done_callback(wake)
             await ended.wait()
 
@@ -151,6 +165,7 @@ class Courier:
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._serve, name="gpuq-futures", daemon=True)
         self._thread.start()
+        _couriers.add(self)
 
     def _serve(self) -> None:
         while self._deliver():
@@ -161,17 +176,32 @@ class Courier:
         for future in futures or ():
             try:
                 future._complete(future)
-            except BaseException as error:  # such as a callback's SystemExit
-                hook_arguments = (type(error), error, error.__traceback__, self._thread)
-                threading.excepthook(threading.ExceptHookArgs(hook_arguments))
+            except BaseException as error:
+                self._report(error)
         return futures is not None
+
+    def call_back(self, callback: Callable[[Future], object], future: Future) -> None:
+        """The standard class skips the callbacks after a SystemExit, and one may end an `await`."""
+        try:
+            callback(future)
+        except BaseException as error:
+            if isinstance(error, Exception) or not self._is_current():
+                raise
+            self._report(error)
+
+    def _report(self, error: BaseException) -> None:
+        hook_arguments = (type(error), error, error.__traceback__, self._thread)
+        threading.excepthook(threading.ExceptHookArgs(hook_arguments))
 
     def _is_current(self) -> bool:
         return threading.current_thread() is self._thread
 
-    def check_may_wait(self, what: str) -> None:
+    def check_process(self) -> None:
         if os.getpid() != self._pid:
             raise Invalid("a future does not survive fork(); wait for it in the parent")
+
+    def check_may_wait(self, what: str) -> None:
+        self.check_process()
         if self._is_current():
             raise Invalid(f"a done-callback cannot wait for {what}")
 
@@ -182,6 +212,17 @@ class Courier:
 
     def stop(self) -> None:
         """Cancels what is outstanding, disconnects, and completes every future."""
-        self._connection.abort()
-        if not self._is_current():
-            self._thread.join()
+        if os.getpid() == self._pid:
+            self._connection.abort()
+            if not self._is_current():
+                self._thread.join()
+
+
+_couriers: weakref.WeakSet[Courier] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_couriers() -> None:
+    """One whose client has been dropped may still have callbacks to run."""
+    for courier in _couriers.copy():
+        courier.stop()
