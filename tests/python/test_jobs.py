@@ -70,6 +70,37 @@ def test_templates_are_named_as_written_even_after_a_first_use(gpu):
     assert (values == 15).all()
 
 
+def test_a_bad_name_costs_only_the_jobs_that_use_it(gpu):
+    source, values = KERNELS.define(), np.ones(4)
+    bad, good = (
+        source.kernel(name).job(InOut(values), grid=1, block=4)
+        for name in ("scale<dubble, 3>", "scale<double, 3>")
+    )
+    for _ in range(2):
+        with pytest.raises(gpuq.CompileError, match="dubble"):
+            gpu.run(bad)
+        gpu.run(good)
+    assert (values == 9).all()
+
+
+def test_a_source_is_compiled_in_the_present_directory_and_environment(gpu, tmp_path, monkeypatch):
+    def value():
+        source = gpuq.Source('#include "value.h"\n__global__ void k(int *to) { *to = VALUE; }')
+        job = source.kernel("k").job(Out(np.zeros(1, np.int32)), grid=1, block=1)
+        return gpu.run(job).outputs[0]
+
+    for number in 1, 2:
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "value.h").write_text(f"#define VALUE {number}\n")
+        monkeypatch.chdir(folder)
+        assert value() == number
+    (folder / "value.h").write_text("#define VALUE 3\n")
+    assert value() == 3
+    monkeypatch.setenv("GPUQ_NVRTC", str(tmp_path / "missing"))
+    with pytest.raises(gpuq.LocalError, match="GPUQ_NVRTC"):
+        value()
+
+
 def test_dimensions_shared_memory_and_null_arrive(gpu):
     sizes = np.zeros(8, np.int32)
     options = {"grid": (2, np.int64(3)), "block": (4, 1, 2), "shared": 60000}

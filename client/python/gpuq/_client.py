@@ -155,29 +155,31 @@ class Client:
 
     # ---- Modules
 
-    def _load(self, module: Module) -> Loaded:
+    def _load(self, module: Module, names: frozenset[str]) -> Loaded:
         loaded = self._modules.get(module)
-        # A source is compiled again if a new name has been asked of it.
-        if loaded is None or len(loaded.symbols) != len(module._asked):
-            loaded = self._load_once(module)
+        # A source is compiled again for a name that is new.
+        if loaded is None or not names <= loaded.names:
+            loaded = self._load_once(module, names)
         return loaded
 
-    def _load_once(self, module: Module) -> Loaded:
+    def _load_once(self, module: Module, names: frozenset[str]) -> Loaded:
         if os.getpid() != self._pid:
             raise Invalid("a client does not survive fork(); connect again in the child")
         with self._loading.setdefault(module, threading.Lock()):
             loaded = self._modules.get(module)
-            if loaded is None or len(loaded.symbols) != len(module._asked):
-                loaded = self._modules[module] = module._load(self)
+            if loaded is None or not names <= loaded.names:
+                names |= loaded.names if loaded else frozenset()
+                loaded = self._modules[module] = module._load(self, names)
             return loaded
 
     def load(self, module: Module) -> str:
         """Compiles and sends a module now, not with its first job. Returns NVRTC's warnings."""
-        return self._load(module).log
+        return self._load(module, frozenset(module._asked)).log
 
     def inspect(self, module: Module) -> dict[str, Any]:
         """Describes a module's kernels, as `gpuq inspect --json` does."""
-        return dict(json.loads(interruptibly(_native.inspect, self._load(module).handle)))
+        loaded = self._load(module, frozenset(module._asked))
+        return dict(json.loads(interruptibly(_native.inspect, loaded.handle)))
 
     # ---- Memory
 

@@ -1,7 +1,8 @@
 """Compiling in helper processes.
 
-While NVRTC works, it replaces the process's handlers of SIGINT and SIGTERM with one that exits, so
-Ctrl-C would end the interpreter. A helper can also be stopped, and its crash costs one source.
+A call into NVRTC cannot be interrupted, and its crash would end the interpreter. A helper can be
+stopped at Ctrl-C, and its crash costs one source. NVRTC also takes over SIGINT and SIGTERM for a
+few milliseconds, once in a process, which could end an interpreter that has threads.
 """
 
 from __future__ import annotations
@@ -17,7 +18,21 @@ from typing import Any
 from . import _native
 from ._errors import CompileError, Disconnected, error_for
 
-_Helper = subprocess.Popen[bytes]
+_Surroundings = tuple[str | None, dict[str, str]]
+
+
+class _Helper(subprocess.Popen[bytes]):
+    surroundings: _Surroundings
+
+
+def _surroundings() -> _Surroundings:
+    """What a helper inherits. It decides where includes, NVRTC and the cache are found."""
+    try:
+        directory = os.getcwd()
+    except OSError:
+        directory = None
+    # A helper must reach its client's daemon, whatever the variable says by now.
+    return directory, {name: value for name, value in os.environ.items() if name != "GPUQ_SOCKET"}
 
 
 class Compilers:
@@ -34,15 +49,23 @@ class Compilers:
 
     def _take(self) -> tuple[_Helper, bool]:
         """Also says whether the helper is new."""
+        surroundings = _surroundings()
         with self._lock:
             if self._closed:
                 raise Disconnected("the client is closed")
+            while self._idle and self._idle[-1].surroundings != surroundings:
+                self._give_back(self._idle.pop(), False)
             new, pipe = not self._idle, subprocess.PIPE
             if new:
                 # In a session of its own, it does not get the terminal's Ctrl-C.
-                helper = subprocess.Popen(
-                    self._command, stdin=pipe, stdout=pipe, start_new_session=True
+                helper = _Helper(
+                    self._command,
+                    stdin=pipe,
+                    stdout=pipe,
+                    env=surroundings[1],
+                    start_new_session=True,
                 )
+                helper.surroundings = surroundings
             else:
                 helper = self._idle.pop()
             self._busy.add(helper)

@@ -51,9 +51,13 @@ def _milliseconds(options: JobOptions, name: str) -> int:
 class Step:
     """Part of a job."""
 
-    # The module that it uses, and whether the library can spread it over GPUs if it is alone.
     _module: Module | None = None
-    _spreads = False
+    _spreads = False  # whether the library can spread it over GPUs if it is alone
+
+    @property
+    def _names(self) -> frozenset[str]:
+        """What its module must have been compiled for."""
+        return frozenset()
 
     def _buffers(self) -> list[Buffer]:
         raise NotImplementedError
@@ -84,6 +88,10 @@ class Launch(Step):
         self._kernel = kernel
         self._module = kernel.module
         self._call = (args, grid, block, shared, cluster, cooperative)
+
+    @property
+    def _names(self) -> frozenset[str]:
+        return self._kernel._names
 
     def _buffers(self) -> list[Buffer]:
         buffers = []
@@ -123,8 +131,12 @@ class SetSymbol(Step):
     def __init__(self, module: Module, name: str, value: Buffer) -> None:
         if not isinstance(value, Buffer):
             raise TypeError(f"the value for {name} is a marked array, such as gpuq.In(a)")
-        module._ask_for(f"&{name}")
+        self._asked = module._ask_for(f"&{name}")
         self._module, self._name, self._value = module, name, value
+
+    @property
+    def _names(self) -> frozenset[str]:
+        return self._asked
 
     def _buffers(self) -> list[Buffer]:
         return [self._value]
@@ -176,11 +188,15 @@ class Job:
                     )
             written |= {owner: array for owner, _, array in transfers if array is not None}
 
+    def _names_in(self, module: Module) -> frozenset[str]:
+        return frozenset().union(*[step._names for step in self.steps if step._module is module])
+
     def _build(self, client: Client) -> _native.Task:
         steps, options = self.steps, self.options
         if not options and len(steps) == 1 and type(only := steps[0]) is Launch:
             task = _native.Task(client._connection, False, None)
-            only._add_to(task, client._load(only._kernel.module))
+            kernel = only._kernel
+            only._add_to(task, client._load(kernel.module, kernel._names))
             return task
 
         spreads = len(steps) == 1 and steps[0]._spreads and not _TUNING & options.keys()
@@ -192,7 +208,8 @@ class Job:
         for step in steps:
             module = step._module
             if module is not None and module not in loads:
-                loads[module] = client._load(module)
+                names = step._names if len(steps) == 1 else self._names_in(module)
+                loads[module] = client._load(module, names)
             step._add_to(task, loads.get(module))  # type: ignore[arg-type]
 
         if options:

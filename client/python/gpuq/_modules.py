@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._arguments import Argument
-from ._errors import Invalid
+from ._errors import CompileError, Invalid
 from ._job import Dimensions, Job, JobOptions, Launch
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ class Loaded(NamedTuple):
     """A module as one connection knows it."""
 
     handle: object
-    symbols: dict[str, bytes]  # for the names that had been asked for
+    names: frozenset[str]  # those that it was compiled for
+    symbols: dict[str, bytes]  # for each of them
     log: str
 
 
@@ -39,17 +41,18 @@ class Module:
                 raise Invalid(f"{image} is CUDA C++; write Source.open(path)")
             image = Path(image).read_bytes()
         self._image = memoryview(image).tobytes()
-        self._asked: dict[str, None] = {}
+        self._asked: set[str] = set()
 
     def kernel(self, name: str = "") -> Kernel:
         """The name can be left out if there is only one kernel."""
         return Kernel(self, name)
 
-    def _ask_for(self, name: str) -> None:
-        """Notes a kernel, or `&variable`, that a job will use."""
+    def _ask_for(self, name: str) -> frozenset[str]:
+        """Notes a kernel, or `&variable`, and returns the names that a load must have for it."""
+        return frozenset()
 
-    def _load(self, client: Client) -> Loaded:
-        return Loaded(client._connection.load(self._image), {}, "")
+    def _load(self, client: Client, names: frozenset[str]) -> Loaded:
+        return Loaded(client._connection.load(self._image), names, {}, "")
 
     def __deepcopy__(self, memo: object) -> Module:
         return self
@@ -75,14 +78,14 @@ class Source(Module):
             raise TypeError(
                 "Source takes the text of a program; for a file, write Source.open(path)"
             )
-        if isinstance(includes, str) or isinstance(options, str):
+        if isinstance(includes, str | os.PathLike) or isinstance(options, str):
             raise TypeError("includes and options are lists of strings")
         self._text = text
         self._defines = {name: _macro(value) for name, value in (defines or {}).items()}
         self._includes = [os.path.abspath(directory) for directory in includes]
         self._options = list(options)
         self._path = os.path.abspath(path) if path else ""
-        self._asked = {}
+        self._asked = set()
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], **options: Any) -> Source:
@@ -100,12 +103,18 @@ class Source(Module):
             path=self._path,
         )
 
-    def _ask_for(self, name: str) -> None:
-        if name:
-            self._asked[name] = None
+    def _ask_for(self, name: str) -> frozenset[str]:
+        self._asked |= (names := frozenset({name} - {""}))
+        return names
 
-    def _load(self, client: Client) -> Loaded:
-        names = list(self._asked)
+    def _load(self, client: Client, names: frozenset[str]) -> Loaded:
+        """One compilation serves every name that has been asked for, unless one of them is bad."""
+        if (asked := names | self._asked) != names:
+            with contextlib.suppress(CompileError):
+                return self._compile(client, sorted(asked))
+        return self._compile(client, sorted(names))
+
+    def _compile(self, client: Client, names: list[str]) -> Loaded:
         image, symbols, log = client._compilers.compile(
             self._text.encode(errors="surrogateescape"),
             os.fsencode(self._path),
@@ -114,7 +123,8 @@ class Source(Module):
             [os.fsencode(option) for option in self._options],
             [name.encode() for name in names],
         )
-        return Loaded(client._connection.load(image), dict(zip(names, symbols, strict=True)), log)
+        handle = client._connection.load(image)
+        return Loaded(handle, frozenset(names), dict(zip(names, symbols, strict=True)), log)
 
 
 def _macro(value: object) -> str:
@@ -127,7 +137,7 @@ class Kernel:
     """One kernel of a module."""
 
     def __init__(self, module: Module, name: str = "") -> None:
-        module._ask_for(name)
+        self._names = module._ask_for(name)
         self.module = module
         self.name = name
         self._symbol = name.encode()

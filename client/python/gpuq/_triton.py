@@ -48,10 +48,10 @@ class _TritonModule(Module):
         self._ptx = compiled.asm["ptx"].encode()
         self._sm = compiled.metadata.target.arch
 
-    def _load(self, client: Client) -> Loaded:
+    def _load(self, client: Client, names: frozenset[str]) -> Loaded:
         if client.simulated or any(device.sm != self._sm for device in client.devices):
-            return Module(self._ptx)._load(client)
-        return super()._load(client)
+            return Module(self._ptx)._load(client, names)
+        return super()._load(client, names)
 
 
 def _parameters(compiled: Any) -> list[_Parameter]:
