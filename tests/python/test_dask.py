@@ -63,7 +63,7 @@ def test_jobs_return_their_outputs(cluster):
     y = np.ones_like(X)
     arrays = (gpuq.In(X), gpuq.InOut(y))
     jobs = [SAXPY.job(np.int32(32), np.float32(a), *arrays, grid=1, block=32) for a in range(8)]
-    results = client.gather(client.map(gpuq.dask.run, jobs))
+    results = client.gather(client.map(gpuq.dask.run, jobs, pure=False))
     for a, result in enumerate(results):
         assert np.array_equal(result.outputs[0], a * X + 1)
     matrix = X.reshape(4, 8)
@@ -90,6 +90,20 @@ def test_a_worker_finds_its_restarted_daemon(cluster):
     daemon.kill()
     daemon.start()
     assert gpuq.dask.submit(client, nap(0), workers=[daemon.socket]).result(PATIENCE_S).ok
+
+
+def test_a_task_of_ones_own_gets_a_connection_that_works(cluster):
+    client, machines = cluster
+    daemon = machines[1].daemon
+
+    def task():
+        return gpuq.dask.client().reduce("sum", X)
+
+    for _ in range(2):
+        future = client.submit(task, pure=False, workers=[daemon.socket])
+        assert future.result(PATIENCE_S) == X.sum()
+        daemon.kill()
+        daemon.start()
 
 
 def test_variants_that_found_no_daemon_are_named_and_tried_on_resuming(cluster, tmp_path):

@@ -206,7 +206,7 @@ def test_mistakes_are_refused_with_the_fix(make, fix):
 
 @pytest.mark.parametrize("grid", [-1, 2**32 + 1, (1, 1, 1, 1), 1.5, 0])
 def test_a_bad_grid_is_refused_and_never_wrapped(gpu, grid):
-    with pytest.raises((TypeError, ValueError)):
+    with pytest.raises(TypeError if grid == 1.5 else gpuq.Invalid):
         gpu.run(FILL.job(gpuq.Scratch(4), np.int32(1), grid=grid, block=1))
 
 

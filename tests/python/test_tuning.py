@@ -1,6 +1,7 @@
 """check, bench and sweep."""
 
 import csv
+import os
 import signal
 
 import gpuq
@@ -10,6 +11,7 @@ from gpuq import In, InOut, Out
 from support import (
     BROKEN,
     CRASHES,
+    FILL,
     HANGS,
     IDLE,
     NONE,
@@ -135,6 +137,50 @@ def test_variants_do_not_write_the_callers_arrays(gpu):
     assert not table.failures and np.array_equal(y, X)
 
 
+def with_second_output(marker):
+    """A job function, whose jobs also fill that output with 1,000."""
+
+    def job(source, parameters):
+        second = FILL.launch(marker, np.int32(1000), grid=1, block=1)
+        return gpuq.Job(*twice(source, parameters).steps, second)
+
+    return job
+
+
+@pytest.mark.parametrize(("answer", "status"), [(1000, "ok"), (1001, "check_failed")])
+def test_a_sweeps_tolerance_spares_integers_and_a_markers_expectation_holds(gpu, answer, status):
+    grid, y = {"FLAW": [WRONG], "UNROLL": [1]}, np.empty(1, np.int32)
+    for marker, expected in (Out(y), [answer]), (Out(y, expect=[answer]), None):
+        job = with_second_output(marker)
+        (row,) = gpuq.sweep(VARIANTS, grid, job, (2 * X, expected), rtol=0.01, client=gpu)
+        assert row.status == status
+
+
+def test_a_variant_with_an_impossible_grid_is_a_row(gpu):
+    def job(source, p):
+        return source.kernel("twice").job(In(X), Out(X.copy()), grid=p["UNROLL"], block=32)
+
+    table = gpuq.sweep(VARIANTS, {"FLAW": [NONE], "UNROLL": [1, -1, 2**32]}, job, 2 * X, client=gpu)
+    assert [row.status for row in table] == ["ok", "invalid", "invalid"]
+
+
+def test_a_variants_built_in_may_read_a_resident_but_not_write_one(gpu):
+    resident, grid = gpu.upload(2 * X), {"FLAW": [NONE, WRONG], "UNROLL": [1]}
+
+    def reading(source, p):
+        y = Out(X.copy())
+        launch = source.kernel("twice").launch(In(X), y, grid=1, block=32)
+        return gpuq.Job(launch, gpuq.Compare(y, resident))
+
+    def writing(source, p):
+        return gpuq.Job(*twice(source, p).steps, gpuq.Reduce("sum", X, out=resident))
+
+    table = gpuq.sweep(VARIANTS, grid, reading, 2 * X, rtol=0.1, client=gpu)
+    assert [row.status for row in table] == ["ok", "check_failed"]
+    with pytest.raises(gpuq.Invalid, match="built-in's output"):
+        gpuq.sweep(VARIANTS, grid, writing, 2 * X, client=gpu)
+
+
 def test_a_sweep_resumes_but_never_from_stale_rows(gpu, tmp_path):
     journal, header = tmp_path / "journal", tmp_path / "flaw.h"
     header.write_text(f"#define FLAW {NONE}\n")
@@ -168,6 +214,13 @@ def test_a_sweep_refuses_what_would_mislead(gpu, tmp_path):
         gpuq.sweep(VARIANTS, grid, twice, None, client=gpu)
     with pytest.raises(gpuq.Invalid, match="2 are expected"):
         gpuq.sweep(VARIANTS, grid, twice, (X, X), client=gpu)
+    with pytest.raises(gpuq.Invalid, match="cannot decline"):
+        gpuq.sweep(VARIANTS, grid, lambda *a: twice(*a).replace(bench=0), 2 * X, client=gpu)
+    with pytest.raises(gpuq.Invalid, match="column called spread"):
+        gpuq.sweep(VARIANTS, grid | {"spread": [1]}, twice, 2 * X, client=gpu)
+    with pytest.raises(gpuq.Invalid, match="its own `expect`"):
+        job = with_second_output(Out(np.empty(1, np.int32), expect=[1]))
+        gpuq.sweep(VARIANTS, grid, job, (2 * X, [1000]), client=gpu)
     with pytest.raises(gpuq.CheckFailed, match="no variant is ok"):
         _ = gpuq.sweep(VARIANTS, grid, twice, 2 * X, client=gpu).best
 
@@ -186,3 +239,16 @@ def test_ctrl_c_stops_a_sweep_and_keeps_no_cancelled_row(daemon, gpu, tmp_path):
         assert process.communicate(timeout=PATIENCE_S) == ("interrupted\n", "")
     assert jobs(gpu) == []
     assert "cancelled" not in (tmp_path / "j").read_text()
+
+
+def test_ctrl_c_does_not_wait_for_a_compilation(daemon, tmp_path):
+    os.mkfifo(header := tmp_path / "endless.h")
+    script = f"""
+        try:
+            gpuq.sweep(gpuq.Source('#include "{header}"'), {{"N": [1]}}, twice, X)
+        except KeyboardInterrupt:
+            print("interrupted")
+        """
+    with start_script(script, daemon.socket) as process, header.open("w"):
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=PATIENCE_S) == ("interrupted\n", "")

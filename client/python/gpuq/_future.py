@@ -73,11 +73,11 @@ class Future(concurrent.futures.Future[Result]):
             self._withdrawn = True
             self._task.cancel()
 
-    def add_done_callback(self, fn: Callable[[Future], object]) -> None:  # type: ignore[override]
+    def add_done_callback(self, fn: Callable[[Future], object]) -> None:
         # asyncio.wait() takes this for a future of its own loop, which the callback would not wake.
         if getattr(fn, "__module__", None) == "asyncio.tasks":
             raise TypeError("asyncio.wait() takes tasks; give it asyncio.ensure_future(future)")
-        super().add_done_callback(functools.partial(self._courier.call_back, fn))  # type: ignore[arg-type]
+        super().add_done_callback(functools.partial(self._courier.call_back, fn))
 
     def cancel(self) -> bool:
         """Stops the job, queued or running, and waits for that. False if it ended otherwise."""

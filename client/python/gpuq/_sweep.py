@@ -16,13 +16,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._buffers import Array, Buffer, InOut, Out
+from ._builtins import _Builtin
 from ._client import Client, connect
 from ._errors import Denied, Disconnected, Error, Invalid, LocalError
+from ._expectation import takes_tolerance
 from ._job import Job, JobOptions
 from ._journal import Journal, Keys
 from ._modules import Source
 from ._result import Result
-from ._table import Row, Table
+from ._table import COLUMNS, Row, Table
 
 Parameters = dict[str, Any]
 # These say nothing about the variant, so a sweep that is resumed tries it again.
@@ -46,8 +48,11 @@ class Plan:
         if not isinstance(job, Job):
             raise TypeError(f"a sweep's function must return a Job, not {type(job).__name__}")
         buffers = job._buffers()
+        views = [view for step in job.steps if isinstance(step, _Builtin) for view in step._views]
         if any(isinstance(buffer, InOut) and buffer._resident for buffer in buffers):
             raise Invalid("a sweep's variants must not write a resident, which they would share")
+        if any(view.written and not isinstance(view.place, Buffer) for view in views):
+            raise Invalid("in a sweep, mark a built-in's output as Out or Scratch")
         outputs = [buffer for buffer in buffers if buffer._destination is not None]
         if len(outputs) != len(self.expected):
             raise Invalid(
@@ -56,22 +61,26 @@ class Plan:
             )
         # Only the markers of outputs are replaced; no array is copied.
         memo: dict[int, Any] = {id(buffer): buffer for buffer in buffers}
-        for step in job.steps:
-            for owner, _, written in step._transfers():
-                if not isinstance(owner, Buffer):
-                    if written is not None:
-                        raise Invalid("in a sweep, mark a built-in's output as Out or Scratch")
-                    memo[id(owner)] = owner
+        memo |= {id(view.place): view.place for view in views}
         for buffer, expected in zip(outputs, self.expected, strict=True):
             memo[id(buffer)] = self._own_output(buffer, expected)
-        return Job(*copy.deepcopy(job.steps, memo), **(self.options | job.options))
+        options = self.options | job.options
+        if not (options["check"] and options["bench"]):
+            raise Invalid("a sweep checks and times every variant, so its jobs cannot decline that")
+        return Job(*copy.deepcopy(job.steps, memo), **options)
 
     def _own_output(self, buffer: Buffer, expected: Array | None) -> Buffer:
         assert buffer._destination is not None
         to = np.empty_like(buffer._destination)
-        if buffer._source is None:
-            return Out(to, expect=expected, rtol=self.rtol, atol=self.atol)
-        return InOut(buffer._source, to, expect=expected, rtol=self.rtol, atol=self.atol)
+        own = Out(to) if buffer._source is None else InOut(buffer._source, to)
+        if buffer._expectation is not None:
+            if expected is not None:
+                raise Invalid("an output has its own `expect`, so give the sweep None for it")
+            own._expect(*buffer._expectation[1:], copy=False)
+        elif expected is not None:
+            rtol, atol = (self.rtol, self.atol) if takes_tolerance(to) else (None, None)
+            own._expect(expected, rtol, atol, copy=False)
+        return own
 
     def judge(self, run: Callable[[Job], Result], parameters: Parameters) -> Row:
         """Raises only what is wrong with the sweep or the machine, and not with the variant."""
@@ -110,6 +119,8 @@ def _variants(
         for each in grid
     )
     distinct = {repr(sorted(each.items())): each for each in plain}
+    if clashes := {name for each in distinct.values() for name in each}.intersection(COLUMNS):
+        raise Invalid(f"the table has a column called {min(clashes)}; give the macro another name")
     return [each for each in distinct.values() if where is None or where(each)]
 
 
@@ -130,16 +141,17 @@ def _judge_here(
             running.discard(future)
 
     threads = threads or len(os.sched_getaffinity(0)) + len(client.devices)
-    with concurrent.futures.ThreadPoolExecutor(threads, "gpuq-sweep") as pool:
-        try:
-            indices = {pool.submit(plan.judge, run, each): i for i, each in enumerate(variants)}
-            for judged in concurrent.futures.as_completed(indices):
-                yield indices[judged], judged.result()
-        finally:
-            stopping.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-            for future in running.copy():
-                future.cancel()
+    pool = concurrent.futures.ThreadPoolExecutor(threads, "gpuq-sweep")
+    try:
+        indices = {pool.submit(plan.judge, run, each): i for i, each in enumerate(variants)}
+        for judged in concurrent.futures.as_completed(indices):
+            yield indices[judged], judged.result()
+    finally:
+        # A compilation can take minutes, so Ctrl-C does not wait for the threads.
+        stopping.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+        for future in running.copy():
+            future.cancel()
 
 
 def sweep(

@@ -11,6 +11,7 @@ from typing import Any, overload
 
 from ._errors import CheckFailed
 
+COLUMNS = ("status", "median", "spread", "device", "message")
 _MESSAGE_WIDTH = 110
 
 
@@ -67,8 +68,7 @@ class Table(Sequence[Row]):
 
     def records(self) -> list[dict[str, Any]]:
         """Flat rows, as for `pandas.DataFrame(table.records())`."""
-        columns = ("status", "median", "spread", "device", "message")
-        return [row.parameters | {name: getattr(row, name) for name in columns} for row in self]
+        return [row.parameters | {name: getattr(row, name) for name in COLUMNS} for row in self]
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         records = self.records()

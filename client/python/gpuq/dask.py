@@ -32,36 +32,37 @@ _lock = threading.Lock()
 _clients: dict[int, Client] = {}
 
 
-def client() -> Client:
-    """This process's connection, as `gpuq.connect()` finds it: $GPUQ_SOCKET is the worker's."""
+def _client(lost: Client | None = None) -> Client:
     with _lock:
-        if os.getpid() not in _clients:
+        if _clients.get(os.getpid()) in (None, lost):
             _clients[os.getpid()] = connect()
         return _clients[os.getpid()]
 
 
-def _run_once(job: Job) -> Result:
-    gpu = client()
+def client() -> Client:
+    """This process's connection, as `gpuq.connect()` finds it: $GPUQ_SOCKET is the worker's.
+
+    One that has been lost or closed is replaced.
+    """
+    gpu = _client()
     try:
-        return gpu.run(job)
+        gpu.request("status")
     except Disconnected:
-        with _lock:
-            if _clients.get(os.getpid()) is gpu:
-                del _clients[os.getpid()]
-        raise
+        return _client(lost=gpu)
+    return gpu
 
 
 def _run(job: Job) -> Result:
     """Connects again once, in case the daemon has been restarted."""
     try:
-        return _run_once(job)
+        return _client().run(job)
     except Disconnected:
         time.sleep(_PAUSE_AFTER_LOSS_S)
-        return _run_once(job)
+        return client().run(job)
 
 
 def run(job: Job) -> Result:
-    """The task for a job, as in `cluster.map(gpuq.dask.run, jobs, retries=5)`.
+    """The task for a job, as in `cluster.map(gpuq.dask.run, jobs, pure=False, retries=5)`.
 
     The job's own arrays are left as they are; what it wrote is in `Result.outputs`. If the job did
     not end `ok`, that raises its error.

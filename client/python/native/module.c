@@ -10,10 +10,8 @@ PyObject *text_from(const char *text)
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
-PyObject *raise_status(gpuq_status status, const char *message)
+static PyObject *raise_text(gpuq_status status, PyObject *text)
 {
-    /* Python code can free a handle, and so spoil the library's last error. */
-    PyObject *text = text_from(message);
     PyObject *errors = text ? PyImport_ImportModule("gpuq._errors") : NULL;
     PyObject *error =
         errors ? PyObject_CallMethod(errors, "error_for", "iO", (int)status, text) : NULL;
@@ -24,6 +22,17 @@ PyObject *raise_status(gpuq_status status, const char *message)
     Py_XDECREF(errors);
     Py_XDECREF(text);
     return NULL;
+}
+
+PyObject *raise_status(gpuq_status status, const char *message)
+{
+    /* Python code can free a handle, and so spoil the library's last error: it is copied first. */
+    return raise_text(status, text_from(message));
+}
+
+PyObject *raise_invalid(PyObject *text)
+{
+    return raise_text(GPUQ_INVALID, text);
 }
 
 PyObject *raise_last(gpuq_status status)
@@ -52,7 +61,8 @@ static bool to_bounded(PyObject *number, long long most, long long *value)
     if (*value >= 0 && *value <= most)
         return true;
     if (!PyErr_Occurred())
-        PyErr_Format(PyExc_ValueError, "expected a number from 0 to %lld, got %R", most, number);
+        raise_invalid(
+            PyUnicode_FromFormat("expected a number from 0 to %lld, got %R", most, number));
     return false;
 }
 

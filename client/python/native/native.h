@@ -82,6 +82,8 @@ extern PyType_Spec connection_spec, memory_spec, task_spec;
 /* These raise the exception that belongs to `status`, and return NULL. */
 PyObject *raise_status(gpuq_status status, const char *message);
 PyObject *raise_last(gpuq_status status);
+/* Takes the reference to `text`, which is NULL if making it has raised. */
+PyObject *raise_invalid(PyObject *text);
 /* None, or the exception. */
 PyObject *none_unless(gpuq_status status);
 /* Never fails on bytes that are not UTF-8, which a kernel can print. */

@@ -14,7 +14,7 @@ static int to_dimensions(PyObject *value, void *result)
     if (!PyTuple_Check(value))
         return to_u32(value, dimensions);
     if (PyTuple_Size(value) < 1 || PyTuple_Size(value) > 3) {
-        PyErr_Format(PyExc_ValueError, "expected one to three dimensions, got %R", value);
+        raise_invalid(PyUnicode_FromFormat("expected one to three dimensions, got %R", value));
         return false;
     }
     for (Py_ssize_t i = 0; i < PyTuple_Size(value); i++)
