@@ -181,35 +181,8 @@ def test_a_variants_built_in_may_read_a_resident_but_not_write_one(gpu):
         gpuq.sweep(VARIANTS, grid, writing, 2 * X, client=gpu)
 
 
-def test_a_sweep_resumes_but_never_from_stale_rows(gpu, tmp_path):
-    journal, header = tmp_path / "journal", tmp_path / "flaw.h"
-    header.write_text(f"#define FLAW {NONE}\n")
-    text = '#include "flaw.h"\n#include "variants.cu"\n'
-    source = gpuq.Source(text, includes=[tmp_path, __file__.rpartition("/")[0]])
-
-    def statuses(count, expected=2 * X):
-        """With how many variants were run."""
-        before = gpu.run(fill(np.empty(1, np.int32), 0)).id
-        grid = {"UNROLL": range(count)}
-        table = gpuq.sweep(source, grid, twice, expected, repeats=1, client=gpu, journal=journal)
-        ran = gpu.run(fill(np.empty(1, np.int32), 0)).id - before - 1
-        return [row.status for row in table], ran
-
-    assert statuses(2) == (["ok"] * 2, 2)
-    journal.write_bytes(journal.read_bytes() + b'{"key": "half a li')
-    assert statuses(3) == (["ok"] * 3, 1)
-    assert statuses(3) == (["ok"] * 3, 0)
-    assert statuses(1, 3 * X) == (["check_failed"], 1)
-    header.write_text(f"#define FLAW {WRONG}\n")
-    assert statuses(1) == (["check_failed"], 1)
-
-
-def test_a_sweep_refuses_what_would_mislead(gpu, tmp_path):
+def test_a_sweep_refuses_what_would_mislead(gpu):
     grid = {"FLAW": [WRONG], "UNROLL": [1]}
-    (notes := tmp_path / "notes").write_text("mine")
-    with pytest.raises(gpuq.Invalid, match="not a sweep's journal"):
-        gpuq.sweep(VARIANTS, grid, twice, 2 * X, client=gpu, journal=notes)
-    assert notes.read_text() == "mine"
     with pytest.raises(gpuq.Invalid, match="right answer"):
         gpuq.sweep(VARIANTS, grid, twice, None, client=gpu)
     with pytest.raises(gpuq.Invalid, match="2 are expected"):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # In the order of gpuq_reduction.
 Reduction = Literal["sum", "min", "max", "argmin", "argmax", "dot", "norm"]
-_REDUCTIONS = get_args(Reduction)
+REDUCTIONS = get_args(Reduction)
 
 
 class Transposed:
@@ -136,9 +136,9 @@ class Reduce(_Builtin):
         out: Operand | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        if reduction not in _REDUCTIONS:
-            raise Invalid(f"a reduction is one of {', '.join(_REDUCTIONS)}; got {reduction!r}")
-        self._reduction = _REDUCTIONS.index(reduction)
+        if reduction not in REDUCTIONS:
+            raise Invalid(f"a reduction is one of {', '.join(REDUCTIONS)}; got {reduction!r}")
+        self._reduction = REDUCTIONS.index(reduction)
         self._x, self._y = _View(x, "x"), None if y is None else _View(y, "y")
         if self._y:
             self._y.require(self._x.shape)

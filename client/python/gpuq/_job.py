@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ._modules import Kernel, Loaded, Module
 
 Dimensions = int | tuple[int, ...]
+DEFAULT_WARMUP = 3
 _LONGEST_S = 1e12
 
 
@@ -39,7 +40,7 @@ _OPTIONS = frozenset(JobOptions.__annotations__)
 _TUNING = frozenset({"check", "bench"})
 
 
-def _milliseconds(options: JobOptions, name: str) -> int:
+def milliseconds(options: JobOptions, name: str) -> int:
     seconds = options.get(name)
     if seconds is None:
         return 0
@@ -214,15 +215,15 @@ class Job:
 
         if options:
             task.options(
-                _milliseconds(options, "timeout"),
-                _milliseconds(options, "queue_limit"),
+                milliseconds(options, "timeout"),
+                milliseconds(options, "queue_limit"),
                 options.get("priority", 0),
             )
             if _TUNING & options.keys():
                 task.tune(
                     options.get("check", False),
                     options.get("bench", 0),
-                    options.get("warmup", 3),
+                    options.get("warmup", DEFAULT_WARMUP),
                     options.get("flush_l2", False),
                 )
         return task

@@ -1,114 +1,105 @@
-"""The file from which a sweep resumes: a line of JSON for each variant that has been judged."""
+"""The file from which a sweep resumes: a line of JSON for each variant that has been judged.
+
+It is only ever appended to. docs/python.md gives the format, which later releases must still read.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
+import codecs
 import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ._buffers import Array, Buffer, Compound, Resident
-from ._builtins import _View
 from ._errors import Invalid
-from ._job import Job, Step
-from ._modules import Kernel, Module, Source
 from ._table import Row
 
-_HEADER = b'{"gpuq_sweep": 1}\n'
-_INCLUDE = re.compile(r'#\s*include\s*["<]([^">\n]+)[">]')
+_VERSION = 1
+_MARK = "gpuq_sweep"
+_ROW_START = '{"key":'
+_WIDE_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+# An editor's blanks and marks, and the zeros that a loss of power can leave.
+_PADDING = " \t\0\x1a\ufeff\u00a0"
+
+
+def _parse(line: str) -> dict[str, Any] | None:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return fields if isinstance(fields, dict) else None
+
+
+def _row_from(fields: dict[str, Any]) -> Row | None:
+    parameters, warnings = fields.get("parameters"), fields.get("warnings")
+    texts = [fields.get(name) for name in ("key", "status", "message", "device", "log")]
+    times = [fields.get("median"), fields.get("spread")]
+    if not isinstance(parameters, dict) or not isinstance(warnings, list):
+        return None
+    if not all(isinstance(text, str) for text in (*texts, *warnings)):
+        return None
+    if fields["status"] != "ok":
+        times = [None, None]
+    elif not all(isinstance(time, int | float) and time >= 0 for time in times):
+        return None
+    return Row(
+        parameters, fields["status"], fields["message"], times[0], times[1], fields["device"],
+        fields["log"], tuple(warnings),
+    )  # fmt: skip
 
 
 class Journal:
-    """Rows by key. With no path, nothing is kept."""
+    """Rows by key."""
 
-    def __init__(self, path: str | os.PathLike[str] | None) -> None:
-        self._path = None if path is None else Path(path)
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path).absolute()
         self.rows: dict[str, Row] = {}
-        if self._path is None:
-            return
         content = self._path.read_bytes() if self._path.exists() else b""
-        if not _HEADER.startswith(content[: len(_HEADER)]):
+        self._encoding = _WIDE_ENCODINGS.get(content[:2], "utf-8")
+        lines = re.split(r"\r\n?|\n", content.decode(self._encoding, "replace"))
+        filled = [(n, line.strip(_PADDING)) for n, line in enumerate(lines, 1)]
+        filled = [(number, line) for number, line in filled if line]
+
+        is_new = not filled and "\0" not in "".join(lines)
+        if not is_new and not (filled and _MARK in (_parse(filled[0][1]) or {})):
             raise Invalid(f"{path} is not a sweep's journal; name another file")
-        # A sweep that was killed can leave part of a line.
-        whole = content[: content.rfind(b"\n") + 1]
-        for number, line in enumerate(whole.splitlines()[1:], 2):
-            try:
-                fields = json.loads(line)
-                key, warnings = fields.pop("key"), tuple(fields.pop("warnings"))
-                self.rows[key] = Row(**fields, warnings=warnings)
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                raise Invalid(f"line {number} of {path} is damaged; delete that line") from error
+        for number, line in filled:
+            self._read(number, line)
+        # This also shows, before any work is done, that the file can be written.
+        self._append("\n" if lines[-1].strip("\ufeff") else "")
+        if is_new:
+            self._append(json.dumps({_MARK: _VERSION}) + "\n")
+
+    def _read(self, number: int, line: str) -> None:
+        fields = _parse(line)
+        if fields is None and _ROW_START.startswith(line[: len(_ROW_START)]):
+            return  # a sweep was killed as it wrote this
+        if fields and _MARK in fields:
+            if fields[_MARK] != _VERSION:
+                raise Invalid(
+                    f"{self._path} is a journal of version {fields[_MARK]!r}, "
+                    f"but this release reads version {_VERSION}"
+                )
+        elif fields and (row := _row_from(fields)):
+            self.rows[fields["key"]] = row
+        else:
+            raise Invalid(f"line {number} of {self._path} is not a sweep's row; delete that line")
+
+    def _append(self, text: str) -> None:
         with self._path.open("ab") as file:
-            file.truncate(len(whole))
-            file.write(b"" if whole else _HEADER)
+            file.write(text.encode(self._encoding))
 
     def add(self, key: str, row: Row) -> None:
-        if self._path is not None:
-            line = json.dumps({"key": key, **dataclasses.asdict(row)}, default=str)
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(line + "\n")
-
-
-def _headers(source: Source) -> list[str]:
-    """The text of every file that the source may include from its own directories."""
-    texts: dict[Path, str] = {}
-    unread = [(Path(source._path).parent, source._text)]
-    while unread:
-        home, text = unread.pop()
-        for name in _INCLUDE.findall(text):
-            for directory in (home, *map(Path, source._includes)):
-                path = Path(directory, name).resolve()
-                if path not in texts and path.is_file():
-                    texts[path] = path.read_text(encoding="utf-8", errors="replace")
-                    unread.append((path.parent, texts[path]))
-    return list(texts.values())
-
-
-class Keys:
-    """A variant's key changes with all that decides its row: sources, launches, data and GPUs."""
-
-    def __init__(self, machine: object) -> None:
-        self._machine = machine
-        self._digests: dict[int, tuple[Array, bytes]] = {}
-
-    def _digest(self, array: Array) -> bytes:
-        if id(array) not in self._digests:
-            # The arrays that variants share stay, and those made for one variant soon go.
-            if len(self._digests) == 16:
-                del self._digests[next(iter(self._digests))]
-            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            self._digests[id(array)] = (array, hashlib.sha256(data.data).digest())
-        self._digests[id(array)] = entry = self._digests.pop(id(array))
-        return entry[1]
-
-    def _describe(self, value: Any, seen: dict[int, int]) -> object:
-        if isinstance(value, np.ndarray):
-            return (value.dtype.str, value.shape, self._digest(value))
-        if isinstance(value, np.generic):
-            return (value.dtype.str, value.tobytes())
-        if isinstance(value, tuple | list):
-            return [self._describe(item, seen) for item in value]
-        if isinstance(value, dict):
-            return self._describe(sorted(value.items()), seen)
-        if isinstance(value, Resident):
-            raise Invalid("a sweep with a journal takes arrays, as it cannot see into a resident")
-        if not isinstance(value, Buffer | Compound | Kernel | Module | Step | _View):
-            return value
-        if id(value) in seen:
-            return seen[id(value)]
-        seen[id(value)] = len(seen)
-        fields = dict(vars(value))
-        if isinstance(value, Buffer) and (output := value._destination) is not None:
-            fields["_destination"] = (output.dtype.str, output.shape)
-        if isinstance(value, Source):
-            fields["_path"] = _headers(value)
-        return (type(value).__name__, self._describe(fields, seen))
-
-    def __call__(self, parameters: dict[str, Any], job: Job) -> str:
-        description = self._describe([self._machine, job.steps, dict(job.options)], {})
-        return hashlib.sha256(repr((parameters, description)).encode()).hexdigest()
+        fields = {
+            "key": key,
+            "parameters": row.parameters,
+            "status": row.status,
+            "message": row.message,
+            "median": row.median,
+            "spread": row.spread,
+            "device": row.device,
+            "log": row.log,
+            "warnings": row.warnings,
+        }
+        self._append(json.dumps(fields, default=str) + "\n")

@@ -9,6 +9,7 @@ import dataclasses
 import itertools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -21,14 +22,14 @@ from ._client import Client, connect
 from ._errors import Denied, Disconnected, Error, Invalid, LocalError
 from ._expectation import takes_tolerance
 from ._job import Job, JobOptions
-from ._journal import Journal, Keys
+from ._journal import Journal
+from ._keys import Key, Keys
 from ._modules import Source
 from ._result import Result
 from ._table import COLUMNS, Row, Table
 
 Parameters = dict[str, Any]
-# These say nothing about the variant, so a sweep that is resumed tries it again.
-UNSETTLED = frozenset({"busy", "cancelled", "disconnected", "expired", "interrupted"})
+_UNSETTLED = frozenset({"busy", "cancelled", "disconnected", "expired", "interrupted", "too_large"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +101,20 @@ class Plan:
             parameters, result.status, message, median, spread, result.device, result.log,
             result.warnings,
         )  # fmt: skip
+
+
+def _is_settled(row: Row) -> bool:
+    """False if the row says nothing of its variant. A compiler that left no log was killed."""
+    return row.status not in _UNSETTLED and (row.status != "compile_error" or bool(row.log))
+
+
+def _keys(plan: Plan, variants: Sequence[Parameters], client: Client | None) -> list[Key]:
+    shared = Keys(client)
+    keys = [Key(shared, plan.job(each)) for each in variants]
+    if not all(key.text for key in keys):
+        message = "the journal keeps no variant whose #include names its file through a macro"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return keys
 
 
 def _variants(
@@ -196,21 +211,17 @@ def sweep(
     arrays = tuple(None if answer is None else np.asarray(answer) for answer in answers)
     plan = Plan(source, job, arrays, rtol, atol, options)
     variants = _variants(grid, where)
-    kept = Journal(journal)
+    kept = None if journal is None else Journal(journal)
 
     with contextlib.ExitStack() as stack:
         if client is None:
             client = stack.enter_context(connect(private=True))
         local = isinstance(client, Client)
-        machine = (
-            (client.simulated, sorted({gpu.sm for gpu in client.devices})) if local else "dask"
-        )
-        key_of = Keys(machine)
-        keys = [key_of(each, plan.job(each)) if journal else "" for each in variants]
+        keys = _keys(plan, variants, client if local else None) if kept else []
         rows = {
-            i: dataclasses.replace(kept.rows[key], parameters=variants[i])
+            i: dataclasses.replace(kept.rows[key.text], parameters=variants[i])
             for i, key in enumerate(keys)
-            if key in kept.rows
+            if kept and key.text and key.text in kept.rows
         }
         left = [i for i in range(len(variants)) if i not in rows]
         if local:
@@ -227,8 +238,9 @@ def sweep(
         failed = sum(not row.ok for row in rows.values())
         for position, row in judged:
             rows[left[position]] = row
-            if row.status not in UNSETTLED:
-                kept.add(keys[left[position]], row)
+            key = keys[left[position]] if kept and _is_settled(row) else None
+            if kept and key and key.text and key.is_current():
+                kept.add(key.text, row)
             failed += not row.ok
             bar.set_postfix(failed=failed, refresh=False)
             bar.update()
