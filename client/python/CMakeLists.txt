@@ -60,4 +60,17 @@ if(SKBUILD)
             LIBRARY DESTINATION gpuq COMPONENT python)
     install(RUNTIME_DEPENDENCY_SET for_extension DESTINATION gpuq COMPONENT python
             PRE_EXCLUDE_REGEXES ${system})
+
+    # Their licences go with them.
+    install(CODE "
+        file(GET_RUNTIME_DEPENDENCIES RESOLVED_DEPENDENCIES_VAR bundled
+             EXECUTABLES [[$<TARGET_FILE:gpuq>]] [[$<TARGET_FILE:gpuqd>]]
+             MODULES [[$<TARGET_FILE:gpuq_sim>]] [[$<TARGET_FILE:gpuq_python>]]
+             PRE_EXCLUDE_REGEXES [[${system}]])
+        execute_process(
+            COMMAND [[${Python_EXECUTABLE}]] [[${CMAKE_CURRENT_SOURCE_DIR}/collect_licences.py]]
+                    [[${SKBUILD_METADATA_DIR}/licenses/bundled]] [[${PROJECT_BINARY_DIR}/kernels]]
+                    \${bundled}
+            COMMAND_ERROR_IS_FATAL ANY)"
+        COMPONENT python)
 endif()

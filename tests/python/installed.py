@@ -1,6 +1,9 @@
 """Run by check_install, in a new environment that is the current folder."""
 
+import importlib.metadata
 import os
+import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -31,4 +34,17 @@ with gpuq.connect() as gpu:
             assert str(home) in next(line for line in lines if library in line)
     finally:
         os.kill(pid, signal.SIGTERM)
+
+files = importlib.metadata.files("gpuq")
+licences = {file.name: file.read_text() for file in files if "licenses" in file.parts}
+index = dict(line.split(": ") for line in licences["INDEX.txt"].splitlines())
+bundled = [file.name for file in files if re.match(r"lib(?!gpuq).*\.so", file.name)]
+assert bundled and "gpuqd authors" in licences["LICENSE"]
+assert "Redistributions in binary form" in licences["cccl.txt"] and "cub/" in licences["cccl.txt"]
+for library in bundled:
+    entry = index[re.match(r".*?\.so\.\d+", library)[0]]  # by its soname
+    if shutil.which("dpkg-query"):
+        notice = licences[entry.split()[0]]
+        assert "copyright" in notice.lower()
+        assert set(re.findall(r"common-licenses/([\w.+-]*\w)", notice)) <= licences.keys()
 print(f"gpuq {gpuq.__version__} ran a kernel")
