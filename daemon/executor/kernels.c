@@ -294,14 +294,18 @@ static bool was_accepted(const Kernel *kernel, const RecordStep *launch)
     return false;
 }
 
+static bool is_plain(const Kernel *kernel, const RecordStep *launch)
+{
+    return !kernel->fixed_cluster && !launch->cluster[0] && !launch->flags;
+}
+
 bool kernel_fits_graph(const Kernel *kernel, const RecordStep *launch)
 {
-    return !kernel->fixed_cluster && !launch->cluster[0] && !launch->flags &&
-           was_accepted(kernel, launch);
+    return is_plain(kernel, launch) && was_accepted(kernel, launch);
 }
 
 void kernel_note_accepted(Kernel *kernel, const RecordStep *launch)
 {
-    if (!was_accepted(kernel, launch))
+    if (is_plain(kernel, launch) && !was_accepted(kernel, launch))
         kernel->accepted[kernel->accepted_count++ % KERNEL_SHAPES] = shape_of(launch);
 }

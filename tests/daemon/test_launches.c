@@ -285,6 +285,25 @@ static void test_blocks_form_clusters(Fixture *f)
     assert_fails(gpuq_run(job), GPUQ_INVALID, "not a multiple of the cluster 3,1,1");
 }
 
+static void test_a_missing_cluster_costs_only_its_job(Fixture *f)
+{
+    static const char PTX[] = ".version 7.8\n.target sm_90\n.address_size 64\n"
+                              ".visible .entry clustered() .explicitcluster { ret; }\n";
+    g_autoptr(gpuq_module) module = NULL;
+
+    assert_ok(gpuq_module_load(f->peer->client, PTX, strlen(PTX), &module));
+    for (int i = 0; i < 2; i++) {
+        g_autoptr(gpuq_job) job = gpuq_job_new(f->peer->client);
+        gpuq_launch *launch = gpuq_job_launch(job, module, NULL);
+
+        gpuq_launch_grid(launch, 2, 1, 1);
+        if (i == 0)
+            gpuq_launch_cluster(launch, 2, 1, 1);
+        assert_ends(submitted(job), i == 0 ? GPUQ_OK : GPUQ_INVALID, "");
+    }
+    g_assert_cmpint(daemon_count(f->daemon, "devices.*.restarts"), ==, 0);
+}
+
 static void test_a_cooperative_launch_syncs_its_grid(Fixture *f)
 {
     g_autoptr(gpuq_module) module = hopper_module(f->peer);
@@ -370,6 +389,8 @@ int main(int argc, char **argv)
     fixture_add("/printing/a-long-log-is-capped", NULL, test_a_long_log_is_capped);
     fixture_add("/printing/an-assertion-reaches-its-job", NULL, test_an_assertion_reaches_its_job);
     fixture_add("/hopper/blocks-form-clusters", NULL, test_blocks_form_clusters);
+    fixture_add("/hopper/a-missing-cluster-costs-only-its-job", SIMULATED(.gpus = 1),
+                test_a_missing_cluster_costs_only_its_job);
     fixture_add("/hopper/a-cooperative-launch-syncs-its-grid", NULL,
                 test_a_cooperative_launch_syncs_its_grid);
     fixture_add("/hopper/a-tensor-map-describes-a-buffer", NULL,
