@@ -6,6 +6,10 @@
 /* Between these, a margin is as large as its buffer. */
 #define LEAST_MARGIN_BYTES (256 << 10)
 #define MOST_MARGIN_BYTES (16 << 20)
+/* Unused, at the start of a job's allocation. The driver packs allocations side by side, and guards
+ * are watched only between the upload and the download, so one job's short overrun must not reach
+ * another's buffers. */
+#define POOL_GAP_BYTES (256 << 10)
 
 _Static_assert(RECORD_MAX_BUFFERS *VERDICT_BYTES <= SLAB_BYTES &&
                    RECORD_MAX_BUFFERS <= SLAB_MAX_PARCELS,
@@ -33,6 +37,8 @@ Place layout_add(Layout *layout, const RecordBuffer *buffer)
     layout->dma_bytes += buffer->source.size_bytes + buffer->destination.size_bytes;
     if (buffer->kind == BUFFER_RESIDENT)
         return (Place){HOME_RESIDENT, 0};
+    if (layout->pool_bytes == 0 && margin_bytes == 0)
+        layout->pool_bytes = POOL_GAP_BYTES;
     layout->pool_bytes += margin_bytes + guarded_bytes + margin_bytes;
     return (Place){HOME_POOL, layout->pool_bytes - margin_bytes - guarded_bytes + GUARD_BYTES};
 }

@@ -77,6 +77,23 @@ static gpuq_job *with_scratch(gpuq_job *job, size_t size_bytes)
     return job;
 }
 
+/* The driver packs allocations side by side, and a large buffer's guards are not watched while it
+ * is being copied. The simulator spaces them out, and faults on a write that leaves one. */
+static void test_large_buffers_of_two_jobs_are_kept_apart(Fixture *f)
+{
+    g_autoptr(gpuq_job) job = gpuq_job_new(f->peer->client);
+    gpuq_buffer *buffer = gpuq_buffer_scratch(job, MIB);
+
+    for (int64_t distance = 1; distance <= (int64_t)(256 * KIB); distance *= 8) {
+        gpuq_launch *launch = gpuq_job_launch(job, f->peer->kernels, "write_byte");
+
+        gpuq_arg_buffer(launch, 0, buffer, 0);
+        gpuq_arg_i64(launch, 1, -distance);
+    }
+    assert_fails(gpuq_run(job), GPUQ_FAULT, "before the start");
+    g_assert_cmpint(daemon_count(f->daemon, "devices.*.restarts"), ==, 0);
+}
+
 static void test_job_that_cannot_fit_reserves_nothing(Fixture *f)
 {
     g_autoptr(gpuq_options) options = gpuq_options_new();
@@ -158,6 +175,8 @@ int main(int argc, char **argv)
                      test_hung_writer_does_not_wait_for_its_follower, "cancel");
     fixture_add("/company/the-victim-of-a-stray-write-is-not-blamed", SIMULATED(.gpus = 1),
                 test_victim_of_a_stray_write_is_not_blamed);
+    fixture_add("/company/large-buffers-of-two-jobs-are-kept-apart", SIMULATED(.gpus = 1),
+                test_large_buffers_of_two_jobs_are_kept_apart);
     fixture_add("/company/a-job-that-cannot-fit-reserves-nothing", SIMULATED(.gpus = 1),
                 test_job_that_cannot_fit_reserves_nothing);
     fixture_add("/company/an-unwanted-module-is-not-compiled",
