@@ -122,12 +122,14 @@ void attachment_pin(Attachment *region, Context *context)
         region->host_on_gpu = mapped;
 }
 
-CUdeviceptr attachment_reach(Attachment *region, Context *context, const Transfer *transfer)
+bool attachment_earns_pin(Attachment *region, const Transfer *transfer)
 {
-    /* It is pinned once copying has cost about as much as that would. */
-    if (!region->pinned && (region->unpinned_bytes += transfer->size_bytes) >
-                               PIN_LEAST_BYTES + region->spec.size_bytes / 4)
-        attachment_pin(region, context);
+    return !region->pinned && (region->unpinned_bytes += transfer->size_bytes) >
+                                  PIN_LEAST_BYTES + region->spec.size_bytes / 4;
+}
+
+CUdeviceptr attachment_reach(const Attachment *region, const Transfer *transfer)
+{
     return region->host_on_gpu && transfer->region_offset % 16 == 0
                ? region->host_on_gpu + transfer->region_offset
                : 0;

@@ -33,7 +33,9 @@ bool attachment_waits_for_kernels(const Attachment *attachment);
 bool attachment_open(Attachment *attachment, Context *context, char **log, GError **error);
 /* Makes an open region fit for DMA if it can; copies work without, only more slowly. */
 void attachment_pin(Attachment *region, Context *context);
+/* Counts a small transfer. True if copying has now cost about as much as pinning would. */
+bool attachment_earns_pin(Attachment *region, const Transfer *transfer);
 /* Where the slab's kernels can reach a transfer's bytes, or 0 if the processor must move them. */
-CUdeviceptr attachment_reach(Attachment *region, Context *context, const Transfer *transfer);
+CUdeviceptr attachment_reach(const Attachment *region, const Transfer *transfer);
 /* On an idle context: puts it out of the reach of kernels' writes, or undoes that. */
 void attachment_shield(Attachment *attachment, Context *context, bool shielded);

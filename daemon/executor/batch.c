@@ -24,12 +24,19 @@ bool batch_has_room(const Lane *lane, const Task *task)
            lane->argument.parcel_count + task->record->buffer_count <= SLAB_MAX_PARCELS;
 }
 
-static bool allocate(Context *context, Lane *lane, Task *task, GError **error)
+static void set_progress(Lanes *lanes, const Task *task, Progress progress)
 {
+    slot_set(&lanes->slots[task->command->slot], task->command->serial, progress);
+}
+
+static bool allocate(Lanes *lanes, Lane *lane, Task *task, GError **error)
+{
+    Context *context = lanes->context;
     CUdeviceptr memory = 0;
 
     if (task->layout.pool_bytes == 0)
         return true;
+    set_progress(lanes, task, PROGRESS_PREPARING);
     if (!context_attempt(
             context,
             cu.MemAllocFromPoolAsync(&memory, task->layout.pool_bytes, context->pool, lane->stream),
@@ -39,8 +46,22 @@ static bool allocate(Context *context, Lane *lane, Task *task, GError **error)
     return true;
 }
 
+static void pin(Lanes *lanes, const Task *task, Attachment *region)
+{
+    set_progress(lanes, task, PROGRESS_PREPARING);
+    attachment_pin(region, lanes->context);
+}
+
+static CUdeviceptr reach(Lanes *lanes, const Task *task, Attachment *region,
+                         const Transfer *transfer)
+{
+    if (attachment_earns_pin(region, transfer))
+        pin(lanes, task, region);
+    return attachment_reach(region, transfer);
+}
+
 /* Says where the slab's kernels are to find a small buffer's bytes, and where to leave them. */
-static void route_small(Context *context, Lane *lane, Task *task, uint32_t index)
+static void route_small(Lanes *lanes, Lane *lane, Task *task, uint32_t index)
 {
     const RecordBuffer *buffer = &record_buffers(task->record)[index];
     Binding *binding = &task->bindings[index];
@@ -49,14 +70,14 @@ static void route_small(Context *context, Lane *lane, Task *task, uint32_t index
 
     binding->address = lane->slab + offset;
     if (binding->source)
-        source = attachment_reach(binding->source, context, &buffer->source);
+        source = reach(lanes, task, binding->source, &buffer->source);
     if (binding->source && !source) {
         memcpy(lane->host_slab + offset, binding->source->host + buffer->source.region_offset,
                buffer->size_bytes);
         source = lane->host_slab_on_gpu + offset;
     }
     if (binding->destination && !(task->command->flags & JOB_IN_PLACE))
-        destination = attachment_reach(binding->destination, context, &buffer->destination);
+        destination = reach(lanes, task, binding->destination, &buffer->destination);
     binding->by_way_of_slab =
         !destination && (binding->destination || buffer->kind == BUFFER_VERDICT);
 
@@ -68,16 +89,16 @@ static void route_small(Context *context, Lane *lane, Task *task, uint32_t index
 }
 
 /* A buffer outside the slab is left to the copy engines. */
-static void route_large(Context *context, Lane *lane, Task *task, uint32_t index)
+static void route_large(Lanes *lanes, Lane *lane, Task *task, uint32_t index)
 {
     Binding *binding = &task->bindings[index];
 
     if (binding->place.home == HOME_POOL)
         binding->address = task->pool_memory + binding->place.offset;
     if (binding->source)
-        attachment_pin(binding->source, context);
+        pin(lanes, task, binding->source);
     if (binding->destination)
-        attachment_pin(binding->destination, context);
+        pin(lanes, task, binding->destination);
     lane->has_downloads |= binding->destination != NULL;
     guards_add(lane, task, index);
 }
@@ -93,7 +114,7 @@ bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error)
         lane->estimate_ns = 0;
         lane->has_downloads = false;
     }
-    if (!allocate(lanes->context, lane, task, error))
+    if (!allocate(lanes, lane, task, error))
         return false;
 
     task->slab_offset = lane->slab_bytes;
@@ -103,16 +124,11 @@ bool batch_add(Lanes *lanes, Lane *lane, Task *task, GError **error)
     list_append(&lane->tasks, &task->link, task);
     for (uint32_t i = 0; i < task->record->buffer_count; i++) {
         if (task->bindings[i].place.home == HOME_SLAB)
-            route_small(lanes->context, lane, task, i);
+            route_small(lanes, lane, task, i);
         else
-            route_large(lanes->context, lane, task, i);
+            route_large(lanes, lane, task, i);
     }
     return true;
-}
-
-static void set_progress(Lanes *lanes, const Task *task, Progress progress)
-{
-    slot_set(&lanes->slots[task->command->slot], task->command->serial, progress);
 }
 
 /* Fills the buffers that are outside the slab. */

@@ -119,9 +119,10 @@ typedef struct {
 
 typedef enum {
     PROGRESS_NONE,
-    PROGRESS_LOADING,  /* one of its modules is in the driver's loader */
-    PROGRESS_LAUNCHED, /* it may have run, and written to residents and to outputs */
-    PROGRESS_WRITING,  /* its kernels have succeeded, and it may have overwritten its inputs */
+    PROGRESS_LOADING,   /* one of its modules is in the driver's loader */
+    PROGRESS_PREPARING, /* memory is being allocated or pinned for it, which holds up reports */
+    PROGRESS_LAUNCHED,  /* it may have run, and written to residents and to outputs */
+    PROGRESS_WRITING,   /* its kernels have succeeded, and it may have overwritten its inputs */
 } Progress;
 
 /* Written by the executor, always before the act that it describes. It speaks of the job in the
@@ -133,14 +134,14 @@ typedef struct {
 
 static inline void slot_set(Slot *slot, uint64_t serial, Progress progress)
 {
-    atomic_store_explicit(&slot->serial_and_progress, serial << 2 | progress, memory_order_release);
+    atomic_store_explicit(&slot->serial_and_progress, serial << 3 | progress, memory_order_release);
 }
 
 static inline Progress slot_get(const Slot *slot, uint64_t serial)
 {
     uint64_t word = atomic_load(&slot->serial_and_progress);
 
-    return word >> 2 == serial ? (Progress)(word & 3) : PROGRESS_NONE;
+    return word >> 3 == serial ? (Progress)(word & 7) : PROGRESS_NONE;
 }
 
 typedef struct {

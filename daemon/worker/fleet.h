@@ -75,7 +75,7 @@ typedef struct Seat {
     bool surveying;
     /* GPU time. Contexts take turns, so it runs slower while other seats have flights too. */
     int64_t clock_ns;
-    int64_t progress_clock_ns; /* when a flight last ended */
+    int64_t progress_clock_ns; /* when a flight last ended, or could not have been reported */
 
     GHashTable *assets; /* id -> Holding */
     uint64_t module_count, module_bytes;

@@ -250,6 +250,15 @@ static bool is_behind(const Job *job, const Job *head)
                 atomic_load(&slots[head->slot].launched_ns));
 }
 
+/* While an executor gets memory ready for a later job, it cannot report those that are done. */
+static bool is_holding_up_reports(const Job *job, int64_t now_ns)
+{
+    const Seat *seat = job->seat;
+
+    return progress_of(job) == PROGRESS_PREPARING && job != list_first(&seat->flights) &&
+           now_ns < job->sent_ns + seat->gpu->fleet->policy.load_ns;
+}
+
 void recovery_tick(Seat *seat, int64_t now_ns)
 {
     int64_t soonest_ns = NEVER_NS, patience_ns = 0, allowance_ns = 0, shortest_ns = NEVER_NS;
@@ -259,6 +268,8 @@ void recovery_tick(Seat *seat, int64_t now_ns)
     if (seat->state != SEAT_ACTIVE || !oldest)
         return;
     list_for_each(job, &seat->flights) {
+        if (is_holding_up_reports(job, now_ns))
+            seat->progress_clock_ns = seat->clock_ns;
         head = !head && job->ordered ? job : head;
         started += !is_behind(job, head);
         allowance_ns = MIN(allowance_ns + timeout_ns(job), COMPANY_ALLOWANCE_NS);

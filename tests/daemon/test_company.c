@@ -77,6 +77,33 @@ static gpuq_job *with_scratch(gpuq_job *job, size_t size_bytes)
     return job;
 }
 
+/* The resident keeps the two on one stream, where the second is not company for the first. */
+static void test_slow_preparation_does_not_time_out_the_job_ahead(Fixture *f)
+{
+    g_autoptr(gpuq_resident) resident = NULL;
+    g_autoptr(gpuq_job) ahead = job_nap(f->peer, 0), behind = gpuq_job_new(f->peer->client);
+    g_autofree char *slow = daemon_path(f->daemon, "slow");
+    void *memory = memset(gpuq_alloc(f->peer->client, MIB), 0, MIB);
+
+    assert_ok(gpuq_resident_new(f->peer->client, 1, &resident));
+    gpuq_buffer_resident(ahead, resident, GPUQ_WRITE);
+    gpuq_buffer_resident(behind, resident, GPUQ_READ);
+    gpuq_buffer_in(behind, memory, MIB);
+
+    gpuq_launch *nap = gpuq_job_launch(ahead, f->peer->kernels, "nap");
+    gpuq_arg_u64(nap, 0, 0);
+    assert_ok(gpuq_run(ahead));
+
+    g_assert_true(g_file_set_contents(slow, "", 0, NULL));
+    gpuq_arg_u64(nap, 0, 40000000);
+    gpuq_job_timeout(ahead, 800);
+    submitted(ahead);
+    submitted(behind);
+    assert_ends(ahead, GPUQ_OK, "");
+    assert_ends(behind, GPUQ_OK, "");
+    gpuq_free(memory);
+}
+
 /* The driver packs allocations side by side, and a large buffer's guards are not watched while it
  * is being copied. The simulator spaces them out, and faults on a write that leaves one. */
 static void test_large_buffers_of_two_jobs_are_kept_apart(Fixture *f)
@@ -175,6 +202,13 @@ int main(int argc, char **argv)
                      test_hung_writer_does_not_wait_for_its_follower, "cancel");
     fixture_add("/company/the-victim-of-a-stray-write-is-not-blamed", SIMULATED(.gpus = 1),
                 test_victim_of_a_stray_write_is_not_blamed);
+    fixture_add("/company/slow-pinning-does-not-time-out-the-job-ahead",
+                DAEMON(.gpus = 1, .faults = "slow,call=cuMemHostRegister,ms=1600,while=$DIR/slow"),
+                test_slow_preparation_does_not_time_out_the_job_ahead);
+    fixture_add(
+        "/company/slow-allocation-does-not-time-out-the-job-ahead",
+        DAEMON(.gpus = 1, .faults = "slow,call=cuMemAllocFromPoolAsync,ms=1600,while=$DIR/slow"),
+        test_slow_preparation_does_not_time_out_the_job_ahead);
     fixture_add("/company/large-buffers-of-two-jobs-are-kept-apart", SIMULATED(.gpus = 1),
                 test_large_buffers_of_two_jobs_are_kept_apart);
     fixture_add("/company/a-job-that-cannot-fit-reserves-nothing", SIMULATED(.gpus = 1),

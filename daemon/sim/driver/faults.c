@@ -12,6 +12,7 @@
 
 typedef enum {
     ACTION_FAIL,
+    ACTION_SLOW,
     ACTION_DIE,
     ACTION_CRASH,
     ACTION_HANG,
@@ -23,7 +24,7 @@ typedef enum {
 } Action;
 
 static const char *const action_names[ACTION_COUNT] = {
-    "fail", "die", "crash", "hang", "sick", "late-copy", "late-error", "strict",
+    "fail", "slow", "die", "crash", "hang", "sick", "late-copy", "late-error", "strict",
 };
 
 /* Read-only once loaded. */
@@ -161,6 +162,10 @@ CUresult faults_at_call(const char *name, int device, const char *ptx)
         if (rule->action > ACTION_HANG || (rule->call && !names(rule->call, name)) ||
             !rule->marker != !ptx || (ptx && !strstr(ptx, rule->marker)) || !fires(rule, device))
             continue;
+        if (rule->action == ACTION_SLOW) {
+            machine_sleep_ns(rule->delay_ms * 1000 * 1000);
+            continue;
+        }
         if (rule->action == ACTION_FAIL)
             return rule->error;
         if (rule->action == ACTION_DIE)
