@@ -182,7 +182,7 @@ void batch_open(Lanes *lanes, Lane *lane, int64_t now_ns)
 
     lane->state = LANE_RUNNING;
     lane->launched_ns = lane->queried_ns = now_ns;
-    lane->header->closed_ns = 0;
+    lane->header->opened_ns = lane->header->closed_ns = 0;
     list_for_each(task, &lane->tasks) {
         atomic_store_explicit(&lanes->slots[task->command->slot].launched_ns, now_ns,
                               memory_order_relaxed);

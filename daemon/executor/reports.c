@@ -58,12 +58,32 @@ void report_flush_printed(Executor *executor)
     fflush(NULL);
 }
 
+/* Every batch opens with a known-good kernel, which leaves a stamp. If none has, no job's kernel
+ * has begun. Where executors share a process, the crash may still be that of another's job. */
+static bool no_job_can_have_crashed(const Executor *executor)
+{
+    const Lane *lane;
+
+    list_for_each(lane, &executor->busy) {
+        const Task *task = list_first(&lane->tasks);
+
+        if (!(task->command->flags & JOB_MAY_CRASH) ||
+            __atomic_load_n(&lane->header->opened_ns, __ATOMIC_RELAXED) != 0)
+            return false;
+    }
+    return executor->busy.length > 0;
+}
+
 void report_death(Executor *executor)
 {
     Context *context = &executor->context;
 
     if (context->death == DEATH_FAULT)
         report_flush_printed(executor);
+    if (context->death == DEATH_FAULT && no_job_can_have_crashed(executor)) {
+        context->death = DEATH_HARDWARE;
+        g_prefix_error(&context->death_message, "a known-good kernel failed: ");
+    }
     report_add(executor, REPORT_DYING, &(Report){.value = context->death},
                context->death_message->message, "");
     reports_publish(executor);

@@ -113,21 +113,23 @@ static void test_sick_gpu_is_set_aside_and_comes_back(Fixture *f)
     g_assert_cmpint(daemon_count(f->daemon, "jobs.ended.fault"), ==, 0);
 }
 
-/* The error is one that a bad kernel could cause. Only a new executor's known-good kernel tells the
- * two apart, so each executor that was already there may cost one job. */
+/* The error is one that a bad kernel could cause. */
 static void test_gpu_on_which_every_kernel_crashes(Fixture *f)
 {
     g_autoptr(gpuq_job) job = job_of_kernel(f->peer, "nothing");
-    unsigned blamed = 0;
 
     await_true(count_executors(f->daemon, "spare") == 4);
-    set_file(f->daemon, "sick", true);
     gpuq_job_pin(job, "1");
-    gpuq_job_queue_limit(job, 200);
-    while (!health_is(f->daemon, "set_aside"))
-        g_assert_cmpuint(blamed += gpuq_run(job) == GPUQ_FAULT, <=, 2);
+    assert_ok(gpuq_run(job));
+    set_file(f->daemon, "sick", true);
+    submitted(job);
+    await_true(health_is(f->daemon, "set_aside") || gpuq_job_status(job) != GPUQ_PENDING);
     for (int i = 0; i < 20; i++)
         trial_run(f->peer, MISCHIEF_NONE);
+
+    set_file(f->daemon, "sick", false);
+    assert_ends(job, GPUQ_OK, "");
+    g_assert_cmpint(daemon_count(f->daemon, "jobs.ended.fault"), ==, 0);
 }
 
 int main(int argc, char **argv)
