@@ -34,8 +34,9 @@ typedef struct Account {
 
     /* The queue's, under the fleet's lock. */
     int64_t share_ns; /* GPU time, but never far behind the others', so that idling saves up none */
-    int64_t floor_ns; /* the share of its connection that was last served */
-    uint64_t turn;    /* among equal shares, the earlier goes first */
+    int64_t estimated_ns; /* the part of that which is for jobs in flight */
+    int64_t floor_ns;     /* the settled share of its connection that was last served */
+    uint64_t turn;        /* among equal shares, the earlier goes first */
     RB_HEAD(BandTree, Band) bands;
     RB_ENTRY(Account) place; /* in the queue, while it has bands */
     uint64_t domain;         /* of those bands, */

@@ -19,6 +19,7 @@ typedef struct {
     Account *account;
     uint64_t domain; /* connections share an executor only if this is equal */
     int64_t share_ns;
+    int64_t estimated_ns;    /* the part of that which is for jobs in flight */
     struct Band *usual_band; /* kept, so that one job at a time allocates nothing */
     GHashTable *other_bands; /* by priority */
 } Tenant;

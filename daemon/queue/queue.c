@@ -223,6 +223,15 @@ static Job *oldest_for(const Band *band, unsigned gpu)
     return oldest;
 }
 
+/* A floor never falls, so it leaves out estimates, which may be taken back. */
+static void raise_floors(Queue *queue, const Tenant *tenant)
+{
+    Account *account = tenant->account;
+
+    queue->floor_ns = MAX(queue->floor_ns, account->share_ns - account->estimated_ns);
+    account->floor_ns = MAX(account->floor_ns, tenant->share_ns - tenant->estimated_ns);
+}
+
 Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, void *data),
                  void *data)
 {
@@ -241,8 +250,7 @@ Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, voi
             if (answered == OFFER_PASS_DOMAIN && !account->has_other_domains)
                 break;
             if (answered == OFFER_TAKE) {
-                queue->floor_ns = MAX(queue->floor_ns, account->share_ns);
-                account->floor_ns = MAX(account->floor_ns, band->tenant->share_ns);
+                raise_floors(queue, band->tenant);
                 queue_remove(queue, job);
                 return job;
             }
@@ -251,7 +259,7 @@ Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, voi
     return NULL;
 }
 
-void queue_charge(Queue *queue, Tenant *tenant, int32_t priority, int64_t gpu_ns)
+static void charge(Queue *queue, Tenant *tenant, int32_t priority, int64_t gpu_ns)
 {
     Band *band = find_band(tenant, priority);
     Account *account = tenant->account;
@@ -266,4 +274,19 @@ void queue_charge(Queue *queue, Tenant *tenant, int32_t priority, int64_t gpu_ns
         RB_REMOVE(AccountTree, &queue->accounts, account);
         place_account(queue, account);
     }
+}
+
+void queue_charge_estimate(Queue *queue, Tenant *tenant, int32_t priority, int64_t estimate_ns)
+{
+    tenant->estimated_ns += estimate_ns;
+    tenant->account->estimated_ns += estimate_ns;
+    charge(queue, tenant, priority, estimate_ns);
+}
+
+void queue_settle(Queue *queue, Tenant *tenant, int32_t priority, int64_t estimate_ns,
+                  int64_t gpu_ns)
+{
+    tenant->estimated_ns -= estimate_ns;
+    tenant->account->estimated_ns -= estimate_ns;
+    charge(queue, tenant, priority, gpu_ns - estimate_ns);
 }

@@ -8,7 +8,7 @@
 typedef struct {
     RB_HEAD(AccountTree, Account) accounts;
     uint64_t turns;
-    int64_t floor_ns; /* the share of the account that was last served */
+    int64_t floor_ns; /* the settled share of the account that was last served */
     size_t length;
     GpuMask wanted; /* the GPUs that some queued job could run on */
     unsigned flows_wanting[PROTOCOL_MAX_DEVICES];
@@ -36,5 +36,7 @@ typedef enum {
 Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, void *data),
                  void *data);
 
-/* Counts GPU time against a connection and its user. A negative time corrects an estimate. */
-void queue_charge(Queue *queue, Tenant *tenant, int32_t priority, int64_t gpu_ns);
+/* Count GPU time against a connection and its user: as a job starts, and again once it is known. */
+void queue_charge_estimate(Queue *queue, Tenant *tenant, int32_t priority, int64_t estimate_ns);
+void queue_settle(Queue *queue, Tenant *tenant, int32_t priority, int64_t estimate_ns,
+                  int64_t gpu_ns);

@@ -149,7 +149,7 @@ void seat_send(Seat *seat, Job *job, int64_t now_ns)
     seat->load_ns += job->estimate_ns;
     gpu->ledger.flight_bytes += job->device_bytes;
     job->tenant->account->device_bytes += job->device_bytes;
-    queue_charge(&seat->gpu->fleet->queue, job->tenant, job->record->priority, job->estimate_ns);
+    queue_charge_estimate(&gpu->fleet->queue, job->tenant, job->record->priority, job->estimate_ns);
 
     tuning_note_flight(seat, job);
     supply(seat, job);
@@ -178,8 +178,8 @@ void seat_land(Seat *seat, Job *job, int64_t gpu_ns, int64_t now_ns)
     account->device_bytes -= job->device_bytes;
     gpu_ns = MAX(gpu_ns, LEAST_ESTIMATE_NS) + (int64_t)(job->dma_bytes / DMA_BYTES_PER_NS);
     account->gpu_ns += gpu_ns;
-    queue_charge(&seat->gpu->fleet->queue, job->tenant, job->record->priority,
-                 gpu_ns - job->estimate_ns);
+    queue_settle(&seat->gpu->fleet->queue, job->tenant, job->record->priority, job->estimate_ns,
+                 gpu_ns);
 }
 
 bool seat_chunk_made(Seat *seat, uint64_t id, int fd)

@@ -1,5 +1,5 @@
 # These need no daemon and no GPU, real or simulated.
-foreach(name fleet frame number order record ring skipping)
+foreach(name fleet frame number order queue record ring skipping)
     add_executable(test_unit_${name} test_${name}.c)
     target_link_libraries(test_unit_${name} PRIVATE gpuqd_logic)
     gpuq_add_test(unit_${name} test_unit_${name})
