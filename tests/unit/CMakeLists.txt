@@ -5,7 +5,8 @@ foreach(name fleet frame number order queue record ring skipping)
     gpuq_add_test(unit_${name} test_unit_${name})
 endforeach()
 
-target_sources(test_unit_fleet PRIVATE model/clients.c model/executors.c model/world.c)
+target_sources(test_unit_fleet PRIVATE model/clients.c model/executors.c model/rigs.c
+               model/world.c)
 target_compile_definitions(test_unit_skipping PRIVATE RUN_TAP="${run_tap}")
 set_tests_properties(unit_ring PROPERTIES LABELS tsan)
 

@@ -26,6 +26,8 @@ static const Scenario SCENARIOS[] = {
     {"deaths", TROUBLE_DEATHS, STATUS_INTERRUPTED, 60},
     {"shortages", TROUBLE_SHORTAGES, STATUS_TOO_LARGE, 60},
     {"sickness", TROUBLE_SICKNESS, STATUS_INTERRUPTED, 60},
+    {"slow-calls", TROUBLE_SLOW_CALLS | TROUBLE_HANGS, STATUS_TIMEOUT, 60},
+    {"checks-and-timings", TROUBLE_TUNING, STATUS_OK, 60},
     {"mixtures", TROUBLE_ALL, STATUS_OK, 300},
 };
 

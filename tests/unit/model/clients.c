@@ -165,6 +165,7 @@ static void submit(World *world, Client *client)
     subject->record.priority = one_in(world, 8) ? (int32_t)pick(world, 3) - 1 : 0;
     subject->starved = befalls(world, TROUBLE_SHORTAGES, 300);
     subject->assets[job->asset_count++] = &world->modules[module];
+    subject->record.module_count = 1;
     job->program = &world->programs[module];
     job->in_place = one_in(world, 3);
     job->ordered = one_in(world, 20);
@@ -178,6 +179,8 @@ static void submit(World *world, Client *client)
             one_in(world, world->busy_clients == 1 ? 2 : 3))
             add_use(subject, client->residents[i], ACCESSES[pick(world, G_N_ELEMENTS(ACCESSES))]);
     }
+    if (befalls(world, TROUBLE_TUNING, 8))
+        rig_choose(world, subject);
     accept_subject(world, subject);
 }
 
@@ -284,6 +287,7 @@ static void judge(World *world, Subject *subject)
     if (!is_just(world, subject))
         g_error("job %" PRIu64 " of nature %d ended as %s after %u runs: %s", job->id,
                 subject->nature, status_name(job->status), subject->runs, job->message);
+    rig_judge(subject);
 
     subject->judged = true;
     world->tally[job->status]++;
@@ -296,6 +300,8 @@ static void judge(World *world, Subject *subject)
     }
     g_clear_pointer(&job->message, g_free);
     g_clear_pointer(&job->log, g_free);
+    g_clear_pointer(&job->warnings, g_free);
+    g_clear_pointer(&job->samples_ns, g_bytes_unref);
 }
 
 static Subject *next_compiled(const World *world)

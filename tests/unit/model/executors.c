@@ -1,39 +1,9 @@
-#include "tests/unit/model/model.h"
+#include "tests/unit/model/executor.h"
 
 /* The fleet only passes a chunk's descriptor on. */
 #define CHUNK_FD 1000
 
-typedef struct {
-    Subject *subject;
-    uint64_t serial;
-    uint32_t slot;
-    bool alone, loading;
-} Task;
-
-typedef struct {
-    GQueue tasks;
-    bool ordered, writing;
-    int64_t launched_ns, due_ns;
-} Batch;
-
-typedef struct {
-    ReportKind kind;
-    Report report;
-} Message;
-
-struct Executor {
-    Seat *seat;
-    Card *card;
-    Slot slots[WIRE_SLOTS];
-    GQueue waiting, batches, messages;
-    GHashTable *attached, *opened; /* of asset ids */
-    const Tenant *first_tenant;
-    int64_t start_at_ns, stream_free_ns, gone_at_ns;
-    bool serial; /* every batch waits for the one before, as on a GPU that each of them fills */
-    bool ready, returning, survey_wanted, stop_wanted, dead, gone, killed;
-};
-
-static void post(Executor *executor, ReportKind kind, Report report)
+void executor_post(Executor *executor, ReportKind kind, Report report)
 {
     g_queue_push_tail(&executor->messages, g_memdup2(&(Message){kind, report}, sizeof(Message)));
 }
@@ -43,14 +13,14 @@ static void post_memory(Executor *executor, ReportKind kind)
     const Gpu *gpu = executor->seat->gpu;
     uint64_t contexts_bytes = executor->card->executors.length * (UINT64_C(16) << 20);
 
-    post(executor, kind,
-         (Report){.value = MODEL_GPU_BYTES - gpu->ledger.resident_bytes - contexts_bytes});
+    executor_post(executor, kind,
+                  (Report){.value = MODEL_GPU_BYTES - gpu->ledger.resident_bytes - contexts_bytes});
 }
 
 static void finish(Executor *executor, Task *task, ReportKind kind, Report report)
 {
     report.slot = task->slot;
-    post(executor, kind, report);
+    executor_post(executor, kind, report);
     task->subject->holders--;
     g_free(task);
 }
@@ -60,9 +30,9 @@ static void end_soon(World *world, Executor *executor)
     executor->gone_at_ns = MIN(executor->gone_at_ns, world->now_ns + pick(world, 60 * NS_PER_MS));
 }
 
-static void die(World *world, Executor *executor, Death death)
+void executor_die(World *world, Executor *executor, Death death)
 {
-    post(executor, REPORT_DYING, (Report){.value = death});
+    executor_post(executor, REPORT_DYING, (Report){.value = death});
     executor->dead = true;
     end_soon(world, executor);
 }
@@ -124,9 +94,10 @@ void executor_start(World *world, Seat *seat)
     seat->slots = executor->slots;
 }
 
-static void accept_job(Executor *executor, Job *job)
+static void accept_job(const World *world, Executor *executor, Job *job)
 {
-    Task task = {(Subject *)job, job->serial, job->slot, job->alone, false};
+    Task task = {
+        .subject = (Subject *)job, .serial = job->serial, .slot = job->slot, .alone = job->alone};
 
     executor->first_tenant = executor->first_tenant ?: job->tenant;
     g_assert_cmpuint(job->tenant->domain, ==, executor->first_tenant->domain);
@@ -137,6 +108,7 @@ static void accept_job(Executor *executor, Job *job)
         g_assert_true(
             g_hash_table_contains(executor->attached, GSIZE_TO_POINTER(job->assets[i]->id)));
     g_assert_cmpuint(++task.subject->holders, ==, 1);
+    rig_note_sent(world, executor, task.subject);
     g_queue_push_tail(&executor->waiting, g_memdup2(&task, sizeof task));
 }
 
@@ -148,7 +120,7 @@ void executor_obey(World *world, Executor *executor)
         const Letter *letter = &g_array_index(seat->mail, Letter, i);
 
         if (letter->command == COMMAND_JOB)
-            accept_job(executor, letter->job);
+            accept_job(world, executor, letter->job);
         if (letter->command == COMMAND_ATTACH)
             g_assert_true(
                 g_hash_table_add(executor->attached, GSIZE_TO_POINTER(letter->asset->id)));
@@ -199,9 +171,20 @@ static bool open_assets(World *world, Executor *executor, Task *task)
         set_progress(executor, task, PROGRESS_NONE);
         g_hash_table_add(executor->opened, GSIZE_TO_POINTER(asset->id));
         if (asset->kind == ASSET_CHUNK && asset->fd < 0)
-            post(executor, REPORT_CHUNK, (Report){.value = asset->id});
+            executor_post(executor, REPORT_CHUNK, (Report){.value = asset->id});
     }
     return true;
+}
+
+/* Allocating or pinning memory can keep an executor from everything else for a while. */
+static bool prepare(World *world, Executor *executor, Task *task)
+{
+    if (task->prepared || !befalls(world, TROUBLE_SLOW_CALLS, 10))
+        return true;
+    task->prepared = true;
+    set_progress(executor, task, PROGRESS_PREPARING);
+    executor->blocked_until_ns = world->now_ns + pick(world, 500 * NS_PER_MS);
+    return false;
 }
 
 static bool turn_away(World *world, Executor *executor, Task *task)
@@ -253,7 +236,8 @@ static void start_batch(World *world, Executor *executor)
         executor->returning &= !task->alone;
         if (batch.tasks.length > 0 && (batch.ordered != ordered || one_in(world, 3)))
             break;
-        if (!open_assets(world, executor, task))
+        if (!open_assets(world, executor, task) ||
+            (batch.tasks.length == 0 && !prepare(world, executor, task)))
             break;
         g_queue_pop_head(&executor->waiting);
         if (turn_away(world, executor, task))
@@ -291,14 +275,14 @@ static void run_kernels(World *world, Executor *executor, Batch *batch)
     Task *task;
 
     if (world->now_ns < executor->card->sick_until_ns) {
-        die(world, executor, DEATH_HARDWARE);
+        executor_die(world, executor, DEATH_HARDWARE);
         return;
     }
     list_for_each(task, &batch->tasks) {
         Subject *subject = task->subject;
 
         if (subject->nature == NATURE_FAULTS) {
-            die(world, executor, DEATH_FAULT);
+            executor_die(world, executor, DEATH_FAULT);
             return;
         }
         for (uint32_t i = 0; i < subject->job.use_count; i++)
@@ -320,6 +304,16 @@ static void run_kernels(World *world, Executor *executor, Batch *batch)
     batch->writing = true;
 }
 
+static void advance_batch(World *world, Executor *executor, Batch *batch)
+{
+    if (rig_step(world, executor, batch))
+        return;
+    if (batch->writing)
+        report_batch(world, executor, batch, REPORT_ENDED);
+    else
+        run_kernels(world, executor, batch);
+}
+
 /* Ordered batches end in order, since they are due in order and the first of equals is chosen. */
 static Batch *next_batch(const Executor *executor)
 {
@@ -335,9 +329,9 @@ static Batch *next_batch(const Executor *executor)
 static void boot(World *world, Executor *executor)
 {
     if (world->now_ns < executor->card->sick_until_ns) {
-        die(world, executor, DEATH_HARDWARE);
+        executor_die(world, executor, DEATH_HARDWARE);
     } else if (befalls(world, TROUBLE_SHORTAGES, 10)) {
-        die(world, executor, DEATH_NO_MEMORY);
+        executor_die(world, executor, DEATH_NO_MEMORY);
     } else {
         executor->ready = true;
         post_memory(executor, REPORT_READY);
@@ -354,7 +348,8 @@ int64_t executor_due_ns(const Executor *executor)
         return executor->gone ? NEVER_NS : due_ns;
     if (!executor->ready || executor->waiting.length > 0 || has_chores)
         due_ns = MIN(due_ns, executor->start_at_ns);
-    return MIN(due_ns, batch ? batch->due_ns : NEVER_NS);
+    due_ns = MIN(due_ns, batch ? batch->due_ns : NEVER_NS);
+    return MIN(MAX(due_ns, executor->blocked_until_ns), executor->gone_at_ns);
 }
 
 void executor_step(World *world, Executor *executor)
@@ -369,10 +364,7 @@ void executor_step(World *world, Executor *executor)
     } else if (!executor->ready) {
         boot(world, executor);
     } else if (batch && batch->due_ns <= world->now_ns) {
-        if (batch->writing)
-            report_batch(world, executor, batch, REPORT_ENDED);
-        else
-            run_kernels(world, executor, batch);
+        advance_batch(world, executor, batch);
     } else if (!batch && executor->survey_wanted) {
         executor->survey_wanted = false;
         post_memory(executor, REPORT_MEMORY);
@@ -382,6 +374,7 @@ void executor_step(World *world, Executor *executor)
         executor->dead = true;
         end_soon(world, executor);
     }
+    rig_note_company(executor->card);
 }
 
 /* ---- The worker's side ---------------------------------------------------------------------- */
@@ -398,7 +391,7 @@ void executor_tell(World *world, Executor *executor)
     while ((message = g_queue_pop_head(&executor->messages))) {
         if (message->kind == REPORT_CHUNK)
             g_assert_true(seat_chunk_made(executor->seat, message->report.value, CHUNK_FD));
-        else
+        else if (!rig_tell(executor->seat, message))
             seat_report(executor->seat, message->kind, &message->report, "as modelled", NULL,
                         world->now_ns);
         g_free(message);

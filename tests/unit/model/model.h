@@ -4,7 +4,8 @@
  *
  *   world.c      whose turn it is, and what must hold after every turn
  *   clients.c    submitting jobs, and judging how they end
- *   executors.c  what an executor does with its commands, and how it dies */
+ *   executors.c  what an executor does with its commands, and how it dies
+ *   rigs.c       what it does with a job that is checked or timed, and what that job is owed */
 #pragma once
 
 #include "daemon/list.h"
@@ -28,7 +29,9 @@ typedef enum {
     TROUBLE_DEATHS = 1 << 6,
     TROUBLE_SHORTAGES = 1 << 7,
     TROUBLE_SICKNESS = 1 << 8,
-    TROUBLE_ALL = (1 << 9) - 1,
+    TROUBLE_SLOW_CALLS = 1 << 9,
+    TROUBLE_TUNING = 1 << 10, /* jobs that are checked or timed */
+    TROUBLE_ALL = (1 << 11) - 1,
 } Trouble;
 
 typedef enum {
@@ -41,6 +44,15 @@ typedef enum {
     NATURE_CRASHES_LOADER,
     NATURE_HANGS_LOADER,
 } Nature;
+
+/* What becomes of a checked job's second run. */
+typedef enum {
+    PROBE_NOT_NEEDED,
+    PROBE_ENDS,
+    PROBE_CRASHES,
+    PROBE_HANGS,
+    PROBE_COUNT,
+} Probe;
 
 typedef struct Subject Subject;
 
@@ -67,12 +79,15 @@ struct Subject {
     Use uses[MODEL_RESIDENTS];
     Client *client;
     Nature nature;
-    int64_t duration_ns, compiled_at_ns;
+    Probe probe;
+    int64_t duration_ns; /* of one run */
+    int64_t compiled_at_ns;
 
     const Subject *expected[MODEL_RESIDENTS], *seen[MODEL_RESIDENTS];
     unsigned holders; /* executors that could still act on it */
-    unsigned runs, deliveries, loader_deaths;
+    unsigned sends, runs, deliveries, loader_deaths;
     bool cancelled, disturbed, starved, judged;
+    bool settled, had_company; /* since it was last sent */
 };
 
 typedef struct {
@@ -124,6 +139,11 @@ void clients_init(World *world);
 void clients_clear(World *world);
 int64_t clients_due_ns(const World *world);
 void clients_step(World *world);
+
+/* Makes the job checked, timed or both. */
+void rig_choose(World *world, Subject *subject);
+/* For any job that has ended. */
+void rig_judge(const Subject *subject);
 
 typedef struct Executor Executor;
 

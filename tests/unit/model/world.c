@@ -109,6 +109,17 @@ static void worker_step(World *world, unsigned index)
     world->cards[index].check_at_ns = gpu->check_at_ns;
 }
 
+static bool has_timed_job_queued(const World *world, unsigned index)
+{
+    for (guint i = 0; i < world->unfinished->len; i++) {
+        const Job *job = world->unfinished->pdata[i];
+
+        if (job->state == JOB_QUEUED && job->record->repeats > 0 && (job->gpus & gpu_bit(index)))
+            return true;
+    }
+    return false;
+}
+
 /* Nobody is due. If a GPU that expects no report or death starts a job when it looks unasked, it
  * should have been woken. */
 static void check_no_wake_up_is_lost(World *world, unsigned index)
@@ -119,6 +130,9 @@ static void check_no_wake_up_is_lost(World *world, unsigned index)
         return;
     list_for_each(seat, &world->fleet->gpus[index].seats) {
         if (seat->flights.length > 0 || seat->state == SEAT_STOPPING)
+            return;
+        /* It may be falling quiet for that job, whatever has gone ahead of it since. */
+        if (seat->state == SEAT_STARTING && has_timed_job_queued(world, index))
             return;
     }
     worker_step(world, index);
