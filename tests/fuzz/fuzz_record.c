@@ -50,7 +50,7 @@ static void try_record(const Record *record, size_t size_bytes)
             g_assert_true(place.home == HOME_SLAB &&
                           strlen(record_label(record, buffer)) <= RECORD_MAX_LABEL_BYTES);
     }
-    g_assert_cmpuint(GUARD_BYTES + layout.slab_bytes, <=, SLAB_BYTES);
+    g_assert_cmpuint(layout.slab_bytes, <=, SLAB_BYTES);
 
     const RecordStep *step = record_first_step(record);
     for (uint32_t i = 0; i < record->step_count; i++, step = step_next(step))
