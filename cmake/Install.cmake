@@ -48,6 +48,8 @@ endfunction()
 if(GPUQ_SYSTEMD)
     file(MAKE_DIRECTORY ${generated}/systemd/user)
     gpuq_install_units(systemd lib/systemd/system)
+    install(FILES ${PROJECT_SOURCE_DIR}/systemd/gpuqd-devices.service
+            DESTINATION lib/systemd/system)
     gpuq_install_units(systemd/user ${CMAKE_INSTALL_DATADIR}/systemd/user)
     install(FILES ${PROJECT_SOURCE_DIR}/systemd/gpuq.sysusers DESTINATION lib/sysusers.d
             RENAME gpuq.conf)
