@@ -80,7 +80,10 @@ install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
 # ---- The Debian package ----
 
 set(CPACK_GENERATOR DEB)
-set(CPACK_PACKAGE_CONTACT "The gpuqd project")
+set(CPACK_PACKAGE_CONTACT "The gpuqd authors <packager@gpuqd.invalid>"
+    CACHE STRING "The package's maintainer, as Name <address>")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "multi-GPU job-queue daemon")
+set(CPACK_PRE_BUILD_SCRIPTS ${packaging}/debian/finish.cmake)
 set(CPACK_SET_DESTDIR ON)
 set(CPACK_INSTALL_PREFIX /usr)
 set(CPACK_STRIP_FILES ON)
@@ -91,10 +94,13 @@ set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libncursesw6)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
     "Lets programs share a machine's NVIDIA GPUs, one kernel request at a time.
 Holds the daemon, the gpuq command, and libgpuq with its headers.")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${packaging}/debian/triggers)
+# CPack could write this, but would warn each time that the simulator has no soname.
+file(GENERATE OUTPUT ${generated}/shlibs CONTENT
+     "libgpuq $<TARGET_PROPERTY:gpuq_shared,SOVERSION> gpuqd (>= ${PROJECT_VERSION})\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${packaging}/debian/triggers ${generated}/shlibs)
 if(GPUQ_SYSTEMD)
     list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${packaging}/debian/postinst
-         ${packaging}/debian/prerm)
+         ${packaging}/debian/prerm ${packaging}/debian/postrm)
 endif()
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)
