@@ -208,3 +208,36 @@ def test_threads_that_meet_at_a_future_as_it_ends_agree(gpu):
     gpu.flush()
     assert sorted(map(id, called)) == sorted(map(id, futures * 3))
     assert concurrent.futures.wait(futures, 0).done == set(futures)
+
+
+@pytest.mark.parametrize("call", ["futures[0].done()", "concurrent.futures.wait(futures, 0)"])
+def test_ctrl_c_in_any_call_leaves_no_future_locked(daemon, call):
+    script = f"""
+        import concurrent.futures, itertools, threading, traceback
+        def interrupt(frame, event, _):
+            # An Event can be left locked too, but that is the standard library's own affair.
+            selves = [each.f_locals.get("self") for each, _ in traceback.walk_stack(frame)]
+            in_event = threading.Event in map(type, selves)
+            if event in ("call", "return") and not in_event and next(events) == count:
+                raise KeyboardInterrupt
+            return interrupt
+        gpu = gpuq.connect()
+        for count in itertools.count():
+            futures, events = [gpu.submit(nap(0.002)) for _ in range(2)], itertools.count()
+            sys.settrace(interrupt)
+            try:
+                {call}
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(None)
+            gpu.flush()
+            assert all(future.result().ok for future in futures)
+        print(count > 5)
+        """
+    with start_script(script, daemon.socket) as process:
+        try:
+            assert process.communicate(timeout=PATIENCE_S) == ("True\n", "")
+        finally:
+            process.kill()

@@ -6,6 +6,7 @@ import atexit
 import concurrent.futures
 import contextlib
 import functools
+import operator
 import os
 import threading
 import time
@@ -20,6 +21,25 @@ from ._result import Result
 _CANCELLED = CODES["cancelled"]
 _SPIN_S = 100e-6
 _STANDARD_STATE = frozenset(vars(concurrent.futures.Future()))
+
+
+class _Condition(threading.Condition):
+    """Entered and left with no Python code, in which Ctrl-C could leave it locked."""
+
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
+
+
+# The futures that a courier has yet to complete, with their conditions.
+_undelivered: dict[Future, Any] = {}
+
+
+def _release_abandoned_locks() -> None:
+    """wait() and as_completed() lock futures one by one, and if Ctrl-C comes meanwhile, never
+    unlock them. The courier would stop at the first."""
+    for condition in _undelivered.copy().values():
+        while condition._is_owned():
+            condition.release()
 
 
 class Future(concurrent.futures.Future[Result]):
@@ -43,7 +63,11 @@ class Future(concurrent.futures.Future[Result]):
 
         def __getattr__(self, name: str) -> object:
             if name in _STANDARD_STATE:
-                self._make_state()
+                try:
+                    self._make_state()
+                except BaseException:
+                    _release_abandoned_locks()
+                    raise
             return object.__getattribute__(self, name)
 
     def _make_state(self) -> None:
@@ -52,7 +76,9 @@ class Future(concurrent.futures.Future[Result]):
         with self._courier.lock:
             if _STANDARD_STATE.isdisjoint(vars(self)):
                 state: concurrent.futures.Future[Result] = concurrent.futures.Future()
+                _undelivered[self] = state._condition = _Condition()
                 if not self._task.watch(self):
+                    del _undelivered[self]
                     self._complete(state)
                 vars(self).update(vars(state))
 
@@ -178,6 +204,7 @@ class Courier:
                 future._complete(future)
             except BaseException as error:
                 self._report(error)
+            _undelivered.pop(future, None)
         return futures is not None
 
     def call_back(self, callback: Callable[[Future], object], future: Future) -> None:
@@ -208,11 +235,13 @@ class Courier:
     def flush(self) -> None:
         """Waits for every job, and for those that their callbacks submit."""
         self.check_may_wait("all jobs; use close(cancel=True) there")
+        _release_abandoned_locks()
         self._connection.flush()
 
     def stop(self) -> None:
         """Cancels what is outstanding, disconnects, and completes every future."""
         if os.getpid() == self._pid:
+            _release_abandoned_locks()
             self._connection.abort()
             if not self._is_current():
                 self._thread.join()
