@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import gpuq
@@ -24,6 +25,11 @@ with gpuq.connect() as gpu:
         twice = gpuq.Source("__global__ void twice(float *x) { x[threadIdx.x] *= 2; }")
         gpu.run(twice.kernel("twice").job(gpuq.InOut(x), grid=1, block=4))
         assert gpu.reduce("sum", x) == 8
+        # Before Python 3.12 None is counted, whichever release built the wheel.
+        references = sys.getrefcount(None)
+        for _ in range(500):
+            gpu.flush()
+        assert sys.getrefcount(None) > references - 250
         subprocess.run(["bin/gpuq", "status"], check=True, stdout=subprocess.DEVNULL)
 
         assert Path(f"/proc/{pid}/exe").resolve() == home / "bin/gpuqd"

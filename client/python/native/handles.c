@@ -75,13 +75,12 @@ static PyObject *module_wrap(gpuq_module *module)
 PyObject *connection_load(PyObject *object, PyObject *args)
 {
     gpuq_module *module = NULL;
-    const char *image;
-    Py_ssize_t size_bytes;
+    Bytes image;
     Excursion away;
 
-    if (!PyArg_ParseTuple(args, "y#", &image, &size_bytes) ||
+    if (!PyArg_ParseTuple(args, "O&", to_bytes, &image) ||
         !excursion_begin(&away, (Connection *)object) ||
-        !excursion_end(&away, gpuq_module_load(away.client, image, size_bytes, &module)))
+        !excursion_end(&away, gpuq_module_load(away.client, image.data, image.size_bytes, &module)))
         return NULL;
     return module_wrap(module);
 }
@@ -119,17 +118,18 @@ static PyObject *list_symbols(const gpuq_source *source, PyObject *names)
 PyObject *connection_compile(PyObject *object, PyObject *args)
 {
     PyObject *defines, *includes, *options, *names, *result = NULL;
-    const char *text, *path;
-    Py_ssize_t size_bytes;
+    const char *path;
+    Bytes text;
     gpuq_source *source = NULL;
     gpuq_module *module = NULL;
     Excursion away;
 
-    if (!PyArg_ParseTuple(args, "y#yO!O!O!O!", &text, &size_bytes, &path, &PyList_Type, &defines,
+    if (!PyArg_ParseTuple(args, "O&yO!O!O!O!", to_bytes, &text, &path, &PyList_Type, &defines,
                           &PyList_Type, &includes, &PyList_Type, &options, &PyList_Type, &names))
         return NULL;
 
-    gpuq_status status = gpuq_source_new(text, size_bytes, path[0] ? path : NULL, &source);
+    gpuq_status status =
+        gpuq_source_new(text.data, text.size_bytes, path[0] ? path : NULL, &source);
     if (status != GPUQ_OK)
         return raise_last(status);
     if (add_each(source, gpuq_source_define, defines) &&
@@ -141,7 +141,9 @@ PyObject *connection_compile(PyObject *object, PyObject *args)
         size_t image_bytes = 0;
         const char *image = gpuq_source_image(source, &image_bytes);
         if (excursion_end(&away, status == GPUQ_COMPILE_ERROR && !image ? GPUQ_OK : status))
-            result = Py_BuildValue("y#NN", image, (Py_ssize_t)image_bytes,
+            result = Py_BuildValue("NNN",
+                                   image ? PyBytes_FromStringAndSize(image, (Py_ssize_t)image_bytes)
+                                         : Py_NewRef(Py_None),
                                    list_symbols(source, names), text_from(gpuq_source_log(source)));
     }
     gpuq_module_free(module);

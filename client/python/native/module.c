@@ -84,6 +84,13 @@ int to_size(PyObject *number, void *value)
     return ok;
 }
 
+int to_bytes(PyObject *object, void *value)
+{
+    Bytes *bytes = value;
+
+    return PyBytes_AsStringAndSize(object, &bytes->data, &bytes->size_bytes) == 0;
+}
+
 static PyMethodDef functions[] = {
     {"inspect", module_inspect, METH_O, NULL},
     {"upload", resident_upload, METH_VARARGS, NULL},

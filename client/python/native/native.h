@@ -3,8 +3,12 @@
  * thread: jobs that have ended are put on lists, which Python's threads empty in batches. */
 #pragma once
 
-#define PY_SSIZE_T_CLEAN
+/* What is built with a later Python's headers must still run on 3.11. So no format uses '#', which
+ * since 3.13 calls functions that refuse it before then; without PY_SSIZE_T_CLEAN, any use fails
+ * the tests. And None is counted, which the headers have not done since 3.12. */
 #include <Python.h>
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
 
 #include "gpuq.h"
 
@@ -93,6 +97,14 @@ void object_free(PyObject *object);
 /* Converters for "O&", which refuse what does not fit. */
 int to_u32(PyObject *number, void *value);
 int to_size(PyObject *number, void *value);
+
+/* Borrowed from a bytes object. */
+typedef struct {
+    char *data;
+    Py_ssize_t size_bytes;
+} Bytes;
+
+int to_bytes(PyObject *object, void *value);
 
 /* ---- connection.c --------------------------------------------------------------------------- */
 

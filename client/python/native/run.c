@@ -76,9 +76,9 @@ static PyObject *record_new(const Task *task)
 
     for (gpuq_stage stage = 0; stage <= GPUQ_STAGE_FINISH; stage++)
         times_ns[stage] = gpuq_job_time_ns(job, stage);
-    return Py_BuildValue("iNNsKy#NN", (int)status, text_from(message), text_from(gpuq_job_log(job)),
+    return Py_BuildValue("iNNsKNNN", (int)status, text_from(message), text_from(gpuq_job_log(job)),
                          gpuq_job_device(job), (unsigned long long)gpuq_job_id(job),
-                         (const char *)times_ns, (Py_ssize_t)sizeof times_ns,
+                         PyBytes_FromStringAndSize((const char *)times_ns, sizeof times_ns),
                          PyList_AsTuple(task->outputs), job_findings(job));
 }
 

@@ -86,13 +86,12 @@ PyObject *task_launch(PyObject *object, PyObject *args)
 /* structure(index, bytes) */
 PyObject *task_structure(PyObject *object, PyObject *args)
 {
-    const char *bytes;
-    Py_ssize_t size_bytes;
+    Bytes bytes;
     unsigned index;
 
-    if (!PyArg_ParseTuple(args, "Iy#", &index, &bytes, &size_bytes))
+    if (!PyArg_ParseTuple(args, "IO&", &index, to_bytes, &bytes))
         return NULL;
-    gpuq_arg_bytes(((Task *)object)->launch, index, bytes, size_bytes);
+    gpuq_arg_bytes(((Task *)object)->launch, index, bytes.data, bytes.size_bytes);
     Py_RETURN_NONE;
 }
 
