@@ -347,3 +347,18 @@ bool config_read(Config *config, const char *path, GError **error)
     return g_file_get_contents(path, &text, &size_bytes, error) &&
            config_parse(config, path, text, size_bytes, error);
 }
+
+bool config_check(const Config *config, GError **error)
+{
+    if (!config->simulate_memory)
+        return true;
+    if (!config->simulate)
+        return fail(error, STATUS_INVALID, "--simulate-memory needs --simulate");
+
+    g_auto(GStrv) sizes = g_strsplit(config->simulate_memory, ",", -1);
+    guint count = g_strv_length(sizes);
+
+    return count == 1 || count == config->simulate ||
+           fail(error, STATUS_INVALID, "%u memory sizes were given for %" PRIu64 " simulated GPUs",
+                count, config->simulate);
+}

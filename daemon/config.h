@@ -45,6 +45,8 @@ bool config_set(Config *config, const char *name, const char *value, GError **er
 bool config_parse(Config *config, const char *origin, const char *text, size_t size_bytes,
                   GError **error);
 bool config_read(Config *config, const char *path, GError **error);
+/* Whether the settings agree with each other, once all have been given. */
+bool config_check(const Config *config, GError **error);
 
 /* Takes from `fresh` the settings that can change while the daemon runs. Names those that did in
  * `changed`, and the others that differ in `kept`. */

@@ -34,10 +34,6 @@ static bool set_simulated_devices(const Config *config, GError **error)
     g_autoptr(GString) devices = g_string_new("");
     guint count = g_strv_length(sizes);
 
-    if (count != 1 && count != config->simulate)
-        return fail(error, STATUS_INVALID,
-                    "%u memory sizes were given for %" PRIu64 " simulated GPUs", count,
-                    config->simulate);
     for (uint64_t i = 0; i < config->simulate; i++) {
         uint64_t size_bytes;
         NumberError reason;

@@ -160,8 +160,8 @@ static bool configure(Config *config, const Flags *flags, GError **error)
         if (!config_set(config, parts[0], parts[1], error))
             return false;
     }
-    if (config->simulate_memory && !config->simulate)
-        return fail(error, STATUS_INVALID, "--simulate-memory needs --simulate");
+    if (!config_check(config, error))
+        return false;
 
     if (flags->passed_path && !config_set(config, "daemon.socket", flags->passed_path, error))
         return false;

@@ -35,7 +35,7 @@ static void test_wrong_flags_are_refused(void)
     assert_refuses(SIMULATED(.flags = "--isolation"), 2, "--isolation needs a value");
     assert_refuses(SIMULATED(.flags = "--isolation none"), 2, "one of process, thread");
     assert_refuses(SIMULATED(.flags = "--simulate 0"), 2, "an integer from 1 to 64");
-    assert_refuses(SIMULATED(.flags = "--simulate-memory 1G,2G"), 1, "2 memory sizes");
+    assert_refuses(SIMULATED(.flags = "--simulate-memory 1G,2G"), 2, "2 memory sizes");
     assert_refuses(SIMULATED(.flags = "--set daemon.devices=7"), 1, "names \"7\"");
     assert_refuses(SIMULATED(.flags = "stray"), 2, "unexpected argument stray");
     assert_refuses(DAEMON(.gpu_only = true, .flags = "--simulate-memory 1G"), 2,
