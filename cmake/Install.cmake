@@ -8,8 +8,8 @@ set(packaging ${PROJECT_SOURCE_DIR}/packaging)
 set(generated ${PROJECT_BINARY_DIR}/packaging)
 
 install(TARGETS gpuq gpuqd)
-# The daemon looks for the simulator in ../lib, wherever the system keeps its other libraries.
-cmake_path(SET simulator_directory NORMALIZE ${CMAKE_INSTALL_BINDIR}/../lib)
+# The daemon looks for the simulator in ../lib/gpuq, wherever the system keeps its other libraries.
+cmake_path(SET simulator_directory NORMALIZE ${CMAKE_INSTALL_BINDIR}/../lib/gpuq)
 install(TARGETS gpuq_sim DESTINATION ${simulator_directory})
 
 # ---- The library ----

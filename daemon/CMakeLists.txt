@@ -35,7 +35,7 @@ add_executable(gpuqd
     worker/crew.c worker/runner.c)
 target_link_libraries(gpuqd PRIVATE gpuqd_logic gpuq_cuda_headers PkgConfig::UV PkgConfig::SQLITE
                       ${CMAKE_DL_LIBS})
-target_compile_definitions(gpuqd PRIVATE GPUQ_SIMULATOR_DIRECTORY="../lib")
+target_compile_definitions(gpuqd PRIVATE GPUQ_SIMULATOR_DIRECTORY="../lib/gpuq")
 add_dependencies(gpuqd gpuq_sim)
 
 include(CMakeDependentOption)

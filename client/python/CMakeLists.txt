@@ -41,11 +41,10 @@ target_sources(gpuq_python PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/copied)
 if(SKBUILD)
     # The programs land in the environment's bin/ as they are, with no Python in front of them. The
     # wheel also carries the libraries that they were linked with, all but the C runtime's.
-    set(libraries ${SKBUILD_DATA_DIR}/lib)
+    set(libraries ${SKBUILD_DATA_DIR}/lib/gpuq)
     set(system "^(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s))\\.so")
     set_target_properties(gpuq gpuqd PROPERTIES INSTALL_RPATH $ORIGIN/../lib/gpuq)
-    set_target_properties(gpuq_sim PROPERTIES INSTALL_RPATH $ORIGIN/gpuq)
-    set_target_properties(gpuq_python PROPERTIES INSTALL_RPATH $ORIGIN)
+    set_target_properties(gpuq_sim gpuq_python PROPERTIES INSTALL_RPATH $ORIGIN)
     foreach(target gpuq gpuqd gpuq_sim)
         # Unlike RUNPATH, RPATH also serves the libraries' own dependencies.
         set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
@@ -54,7 +53,7 @@ if(SKBUILD)
     install(TARGETS gpuq gpuqd gpuq_sim RUNTIME_DEPENDENCY_SET for_programs
             RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python
             LIBRARY DESTINATION ${libraries} COMPONENT python)
-    install(RUNTIME_DEPENDENCY_SET for_programs DESTINATION ${libraries}/gpuq COMPONENT python
+    install(RUNTIME_DEPENDENCY_SET for_programs DESTINATION ${libraries} COMPONENT python
             PRE_EXCLUDE_REGEXES ${system})
     install(TARGETS gpuq_python RUNTIME_DEPENDENCY_SET for_extension
             LIBRARY DESTINATION gpuq COMPONENT python)

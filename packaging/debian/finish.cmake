@@ -16,6 +16,3 @@ file(WRITE ${share}/doc/gpuqd/changelog "gpuqd (${CPACK_PACKAGE_VERSION}) unstab
 file(CHMOD ${share}/doc/gpuqd/changelog PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
 file(GLOB pages ${share}/man/*/*)
 execute_process(COMMAND gzip -9n ${share}/doc/gpuqd/changelog ${pages} COMMAND_ERROR_IS_FATAL ANY)
-
-configure_file(${CMAKE_CURRENT_LIST_DIR}/lintian-overrides ${share}/lintian/overrides/gpuqd
-               COPYONLY NO_SOURCE_PERMISSIONS)

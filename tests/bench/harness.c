@@ -176,7 +176,7 @@ gpuq_client *open_client(const gpuq_options *options, gpuq_module **module)
 CUmodule open_context(void)
 {
     g_autofree char *library =
-        bench.simulate ? bench_path("lib/libgpuq-sim.so") : g_strdup(DRIVER_LIBRARY);
+        bench.simulate ? bench_path("lib/gpuq/libgpuq-sim.so") : g_strdup(DRIVER_LIBRARY);
     g_autofree char *path = workloads_path();
     g_autofree char *image = NULL;
     g_autoptr(GError) error = NULL;

@@ -33,7 +33,7 @@ static void *find_symbol(void *library, const char *name)
 
 bool gpu_load(Gpu *gpu, const char *library)
 {
-    g_autofree char *simulator = build_path("lib/libgpuq-sim.so");
+    g_autofree char *simulator = build_path("lib/gpuq/libgpuq-sim.so");
 
     gpu->library = dlopen(library ? library : simulator, RTLD_NOW | RTLD_LOCAL);
     if (!gpu->library && !library)
