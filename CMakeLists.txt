@@ -28,6 +28,8 @@ if(GPUQ_SANITIZE)
     add_compile_options(-fsanitize=${GPUQ_SANITIZE} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${GPUQ_SANITIZE})
+elseif(PROJECT_IS_TOP_LEVEL)
+    include(cmake/Hardening.cmake)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
