@@ -97,7 +97,6 @@ template <class Op> __device__ void fold_all(const Fold &fold, const Op &op)
     /* Whichever block arrives last merges all the blocks' states, in one fixed order. */
     __threadfence();
     state = op.identity();
-#pragma unroll 16
     for (unsigned block = threadIdx.x; block < gridDim.x; block += FOLD_THREADS)
         state = op.merge(state, states[block]);
     state = BlockReduce(storage).Reduce(state, merge);

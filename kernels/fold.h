@@ -8,7 +8,7 @@ enum {
     FOLD_THREADS = 512,
     FOLD_LOADS = 4, /* of 16 bytes, in flight in each thread */
     FOLD_TILE_BYTES = FOLD_THREADS * FOLD_LOADS * 16,
-    FOLD_MAX_BLOCKS = 4096,
+    FOLD_MAX_BLOCKS = 1024,
     FOLD_STATE_BYTES = 24,
 };
 
