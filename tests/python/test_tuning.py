@@ -225,3 +225,17 @@ def test_ctrl_c_does_not_wait_for_a_compilation(daemon, tmp_path):
     with start_script(script, daemon.socket) as process, header.open("w"):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=PATIENCE_S) == ("interrupted\n", "")
+
+
+def test_a_compilation_that_never_ends_costs_its_variant(gpu, tmp_path):
+    os.mkfifo(header := tmp_path / "endless.h")
+    source = gpuq.Source(f'#include "{header}"', compile_timeout=0.2)
+    journal = tmp_path / "journal"
+    table = gpuq.sweep(source, {"N": [1, 2]}, twice, X, client=gpu, journal=journal)
+
+    assert [row.status for row in table] == ["compile_error"] * 2
+    assert all("compile_timeout of 0.2 s" in row.message for row in table)
+    assert "compile_error" not in journal.read_text()
+    gpu.run(variant(NONE, Out(X.copy(), expect=2 * X)))
+    with pytest.raises(gpuq.Invalid, match="compile_timeout"):
+        gpuq.Source("", compile_timeout=0)

@@ -1,8 +1,8 @@
 """Compiling in helper processes.
 
 A call into NVRTC cannot be interrupted, and its crash would end the interpreter. A helper can be
-stopped at Ctrl-C, and its crash costs one source. NVRTC also takes over SIGINT and SIGTERM for a
-few milliseconds, once in a process, which could end an interpreter that has threads.
+stopped at Ctrl-C or a time limit, and its crash costs one source. NVRTC also takes over SIGINT and
+SIGTERM for a few milliseconds, once in a process, which could end an interpreter that has threads.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import select
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from . import _native
 from ._errors import CompileError, Disconnected, error_for
 
 _Surroundings = tuple[str | None, dict[str, str]]
+_LONGEST_POLL_MS = 2**31 - 1
 
 
 class _Helper(subprocess.Popen[bytes]):
@@ -33,6 +35,13 @@ def _surroundings() -> _Surroundings:
         directory = None
     # A helper must reach its client's daemon, whatever the variable says by now.
     return directory, {name: value for name, value in os.environ.items() if name != "GPUQ_SOCKET"}
+
+
+def _await_reply(fd: int, timeout: float) -> None:
+    watch = select.poll()
+    watch.register(fd, select.POLLIN)
+    if not watch.poll(timeout * 1000 if timeout * 1000 < _LONGEST_POLL_MS else None):
+        raise CompileError(f"the compiler was stopped at its compile_timeout of {timeout:g} s")
 
 
 class Compilers:
@@ -81,7 +90,7 @@ class Compilers:
         with contextlib.suppress(BrokenPipeError), helper:
             pass
 
-    def _ask(self, request: tuple[object, ...]) -> tuple[int, Any]:
+    def _ask(self, request: tuple[object, ...], timeout: float) -> tuple[int, Any]:
         while True:
             helper, new = self._take()
             reply: tuple[int, Any] | None = None
@@ -90,6 +99,7 @@ class Compilers:
                 with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
                     pickle.dump(request, helper.stdin)
                     helper.stdin.flush()
+                    _await_reply(helper.stdout.fileno(), timeout)
                     reply = pickle.load(helper.stdout)
             finally:
                 self._give_back(helper, reply is not None)
@@ -99,9 +109,9 @@ class Compilers:
             if new and not self._closed:
                 raise CompileError(f"the compiler died, with exit status {helper.returncode}")
 
-    def compile(self, *request: object) -> tuple[bytes, list[bytes], str]:
+    def compile(self, *request: object, timeout: float) -> tuple[bytes, list[bytes], str]:
         """Takes what `Connection.compile` does, and returns the image, the symbols and the log."""
-        code, answer = self._ask(request)
+        code, answer = self._ask(request, timeout)
         if code:
             raise error_for(code, answer)
         image, symbols, log = answer

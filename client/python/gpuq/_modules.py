@@ -62,7 +62,8 @@ class Source(Module):
     """CUDA C++, which NVRTC compiles for the GPUs of the client that uses it. Results are cached.
 
     Kernels and variables are named as in C++, such as `scale<float, 4>`. `path` names the text in
-    the log, and places its includes.
+    the log, and places its includes. A compilation that takes more than `compile_timeout` seconds
+    is stopped, and raises `CompileError`.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Source(Module):
         includes: Iterable[str | os.PathLike[str]] = (),
         options: Iterable[str] = (),
         path: str | os.PathLike[str] | None = None,
+        compile_timeout: float = 120.0,
     ) -> None:
         if not isinstance(text, str) or (text.endswith(".cu") and "\n" not in text):
             raise TypeError(
@@ -80,6 +82,9 @@ class Source(Module):
             )
         if isinstance(includes, str | os.PathLike) or isinstance(options, str):
             raise TypeError("includes and options are lists of strings")
+        if not compile_timeout > 0:
+            raise Invalid(f"compile_timeout is a number of seconds above 0; got {compile_timeout}")
+        self._compile_timeout = float(compile_timeout)
         self._text = text
         self._defines = {name: _macro(value) for name, value in (defines or {}).items()}
         self._includes = [os.path.abspath(directory) for directory in includes]
@@ -101,6 +106,7 @@ class Source(Module):
             includes=self._includes,
             options=self._options,
             path=self._path,
+            compile_timeout=self._compile_timeout,
         )
 
     def _ask_for(self, name: str) -> frozenset[str]:
@@ -122,6 +128,7 @@ class Source(Module):
             [os.fsencode(directory) for directory in self._includes],
             [os.fsencode(option) for option in self._options],
             [name.encode() for name in names],
+            timeout=self._compile_timeout,
         )
         handle = client._connection.load(image)
         return Loaded(handle, frozenset(names), dict(zip(names, symbols, strict=True)), log)
