@@ -216,6 +216,19 @@ int harness_run(const char *(*why_skip)(void))
 
 /* ---- Arrays --------------------------------------------------------------------------------- */
 
+void put_sleeper(const char *path, const char *declaration)
+{
+    g_autofree char *text =
+        g_strconcat(".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry ", declaration,
+                    " {\n.reg .u64 now, end; .reg .pred more;\n"
+                    "mov.u64 now, %globaltimer; add.u64 end, now, 8000000000;\n"
+                    "again: nanosleep.u32 1000000; mov.u64 now, %globaltimer;\n"
+                    "setp.lt.u64 more, now, end; @more bra again; ret; }\n",
+                    NULL);
+
+    put_text(path, text);
+}
+
 void put_floats(const char *path, const char *shape, const float *values)
 {
     g_autoptr(Outputs) outputs = outputs_new();

@@ -51,5 +51,7 @@ int harness_run(const char *(*why_skip)(void));
 /* Waits until `gpuq list` shows a job in this state, and returns its id. */
 uint64_t await_job(const char *state);
 
+/* Writes PTX whose only kernel, declared as in "idle()", sleeps for 8 seconds. */
+void put_sleeper(const char *path, const char *declaration);
 void put_floats(const char *path, const char *shape, const float *values);
 void assert_floats(const char *path, const char *shape, const float *values);

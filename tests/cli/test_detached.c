@@ -82,13 +82,7 @@ static void test_list_and_cancel_cover_them(void)
 
 static void test_list_names_a_modules_only_kernel(void)
 {
-    g_assert_true(g_file_set_contents("idle.ptx",
-                                      ".version 8.0\n.target sm_75\n.address_size 64\n"
-                                      ".visible .entry idle() {\n"
-                                      ".reg .u32 n; .reg .pred more; mov.u32 n, 20000;\n"
-                                      "again: nanosleep.u32 1000000; sub.u32 n, n, 1;\n"
-                                      "setp.ne.u32 more, n, 0; @more bra again; ret; }\n",
-                                      -1, NULL));
+    put_sleeper("idle.ptx", "idle()");
     expect_ok("gpuq submit idle.ptx --grid 1 --block 1 >id");
 
     g_autoptr(cJSON) list = run_json(0, "ok", "gpuq list");

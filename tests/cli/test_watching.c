@@ -130,9 +130,7 @@ static void test_people_see_plain_names_and_scripts_symbols(void)
 {
     g_autoptr(Run) tracer = run_start("gpuq trace --duration 1m -o trace.json");
 
-    put_text("nap.ptx", ".version 8.0\n.target sm_75\n.address_size 64\n"
-                        ".visible .entry _ZN4slow3napEi(.param .u32 unused) {\n"
-                        "again: nanosleep.u32 1000000; bra again; }\n");
+    put_sleeper("nap.ptx", "_ZN4slow3napEi(.param .u32 unused)");
     g_assert_true(run_await(tracer, "recording"));
 
     g_autoptr(Run) job = run_start("gpuq run nap.ptx --grid 1 --block 1 i32:0");

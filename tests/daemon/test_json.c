@@ -108,7 +108,7 @@ static void test_numbers_are_spelt_as_for_the_cli(Fixture *f)
     g_autoptr(cJSON) timed =
         conversation_ask(talk,
                          "%s\"kernel\":\"nap\",\"grid\":1,\"block\":1,\"timeout\":\"0.05s\","
-                         "\"args\":[\"u64:30000000000\"]}",
+                         "\"args\":[\"u64:8000000000\"]}",
                          prefix);
 
     g_assert_cmpstr(json_text_at(sized, "outputs.0"), ==, "u8:1,15");
