@@ -144,7 +144,7 @@ class Client:
         return self.run(job.replace(check=True))
 
     def bench(self, job: Job, repeats: int = 20, **options: Unpack[JobOptions]) -> Timing:
-        """StageTimes a job's steps with the GPU to itself. Its warnings become Python's."""
+        """Times a job's steps with the GPU to itself. Its warnings become Python's."""
         if repeats < 1:
             raise Invalid(f"repeats is 1 or more, not {repeats}")
         result = self.run(job.replace(**options).replace(bench=repeats))

@@ -24,7 +24,7 @@ _LONGEST_S = 1e12
 
 
 class JobOptions(TypedDict, total=False):
-    """A job's options. StageTimes are in seconds."""
+    """A job's options. Times are in seconds."""
 
     timeout: float  # the job's own time on the GPU; 60 by default
     queue_limit: float  # its time in the queue; unlimited by default

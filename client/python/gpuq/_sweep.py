@@ -238,9 +238,10 @@ def sweep(
         failed = sum(not row.ok for row in rows.values())
         for position, row in judged:
             rows[left[position]] = row
-            key = keys[left[position]] if kept and _is_settled(row) else None
-            if kept and key and key.text and key.is_current():
-                kept.add(key.text, row)
+            if kept and _is_settled(row):
+                key = keys[left[position]]
+                if key.text and key.is_current():
+                    kept.add(key.text, row)
             failed += not row.ok
             bar.set_postfix(failed=failed, refresh=False)
             bar.update()
