@@ -111,6 +111,11 @@ GBytes *ptx_read(GBytes *bytes, Arch *arch, Traits *traits, GError **error)
         else if (i + 1 == end || from[i + 1] != '\n')
             text[length++] = '\n';
     }
+    if (length == 0) {
+        g_free(text);
+        fail(error, STATUS_INVALID, "the module's PTX is empty");
+        return NULL;
+    }
     scan(text, arch, traits);
     return g_bytes_new_take(text, length);
 }
