@@ -71,9 +71,18 @@ static inline uint64_t layout_guarded_bytes(uint64_t size_bytes)
     return GUARD_BYTES + size_bytes + GUARD_AFTER_BYTES(size_bytes);
 }
 
-/* The device memory behind a heap that has room for a block of `size_bytes`. The driver keeps up to
- * a quarter of a heap for small blocks and for its own accounts. */
+/* The device memory behind a heap that has room for a block of `size_bytes`. The driver keeps part
+ * of a heap for small blocks and for its own accounts. It also gives a large block only in whole
+ * units, of 1.22 MiB times the greatest power of 24 that the heap has room for: so a heap of 55 MiB
+ * has no block above 29.3 MiB. */
 static inline uint64_t layout_heap_bytes(uint64_t size_bytes)
 {
-    return size_bytes + size_bytes / 2 + RECORD_HEAP_UNIT_BYTES;
+    uint64_t roomy_bytes = size_bytes + size_bytes / 2, unit_bytes = 1279000;
+
+    while (24 * unit_bytes <= roomy_bytes)
+        unit_bytes *= 24;
+
+    uint64_t whole_bytes = (size_bytes + unit_bytes - 1) / unit_bytes * unit_bytes;
+    whole_bytes += whole_bytes / 16;
+    return (roomy_bytes > whole_bytes ? roomy_bytes : whole_bytes) + RECORD_HEAP_UNIT_BYTES;
 }

@@ -7,6 +7,8 @@
 enum {
     DEFAULT_BYTES = 8 << 20, /* The driver's default. */
     OVERHEAD_BYTES = 64,
+    UNIT_BYTES = 1279019,
+    UNITS_IN_NEXT = 24,
 };
 
 struct Heap {
@@ -54,13 +56,24 @@ bool heap_resize(Heap *heap, uint64_t size_bytes)
     return is_new;
 }
 
+/* As driver 580 does: whole units, of the largest kind that the heap has room for. */
+static uint64_t largest_block_bytes(const Heap *heap)
+{
+    uint64_t usable_bytes = heap->size_bytes - heap->size_bytes / 32, unit_bytes = UNIT_BYTES;
+
+    while (unit_bytes * UNITS_IN_NEXT <= usable_bytes)
+        unit_bytes *= UNITS_IN_NEXT;
+    return usable_bytes < unit_bytes ? usable_bytes : usable_bytes - usable_bytes % unit_bytes;
+}
+
 uint64_t heap_allocate(Heap *heap, int device, uint64_t size)
 {
     uint64_t address = 0;
 
     pthread_mutex_lock(&heap->lock);
 
-    bool fits = size > 0 && size < heap->size_bytes && heap->used_bytes + size < heap->size_bytes;
+    bool fits =
+        size > 0 && size <= largest_block_bytes(heap) && heap->used_bytes + size < heap->size_bytes;
     Region *region = fits ? space_allocate(device, size, "a block from malloc") : NULL;
 
     heap->was_used = true;

@@ -146,6 +146,11 @@ def test_the_heap_has_the_size_that_each_job_asks_for(isolation):
     assert got == [True, False, True, True] * 2
 
 
+@pytest.mark.parametrize("mebibytes", [1, 29, 30, 36, 59] + [703] * ON_GPU)
+def test_a_heap_has_room_for_one_block_whatever_units_the_driver_cuts_it_in(gpu, mebibytes):
+    assert gpu.run(take(mebibytes << 20, heap=mebibytes << 20)).outputs[0][0]
+
+
 def test_jobs_that_free_their_heap_keep_their_executor():
     with Daemon() as daemon, gpuq.connect(daemon.socket) as gpu:
         assert all(gpu.run(take(8 << 20)).outputs[0][0] for _ in range(10))
@@ -172,7 +177,7 @@ def test_a_stack_or_heap_past_the_limit_is_refused(gpu, options):
 
 
 def test_a_heap_counts_as_the_jobs_device_memory():
-    flags = ["--set", "quotas.device_memory=64M"]
+    flags = ["--set", "quotas.device_memory=96M"]
     with Daemon(flags=flags) as daemon, gpuq.connect(daemon.socket) as gpu:
         with pytest.raises(gpuq.Error, match="device_memory"):
             gpu.run(take(1, heap=100 << 20))
