@@ -164,23 +164,48 @@ static uint32_t count_pieces(const StreamSlot *slot, uint32_t first, uint32_t en
     return (largest_bytes - 1) / SLAB_PIECE_BYTES + 1;
 }
 
-static void add_slab_kernel(StreamSlots *slots, StreamSlot *slot, bool opening, uint32_t first,
+static bool suits_slab_mark(const StreamSlot *slot, uint32_t first, uint32_t end)
+{
+    if (end - first > SLAB_INLINE_COPIES)
+        return false;
+    for (uint32_t i = first; i < end; i++) {
+        if (slot->header->copies[i].destination)
+            return false;
+    }
+    return true;
+}
+
+typedef enum {
+    MARK_OPENING,
+    MARK_BETWEEN_JOBS,
+    MARK_CLOSING,
+} MarkKind;
+
+static void add_slab_kernel(StreamSlots *slots, StreamSlot *slot, MarkKind kind, uint32_t first,
                             uint32_t end)
 {
     static const uint32_t SIZE = sizeof(SlabArgument);
+    const Context *context = slots->context;
     SlabArgument *argument = &slots->arguments[slots->argument_count++];
+    KernelLaunch launch = {.grid = {1, 1, 1},
+                           .block = {SLAB_THREADS, 1, 1},
+                           .argument_count = 1,
+                           .argument_sizes = &SIZE,
+                           .arguments = (char *)argument};
 
     stream_slot_argument(slot, first, end - first, argument);
+    argument->batch_goes_on = kind != MARK_CLOSING;
+    if (kind != MARK_OPENING && suits_slab_mark(slot, first, end)) {
+        launch.function = context->slab_mark;
+        launch.block[0] = 32;
+        launch.block[1] = MAX(end - first, 1);
+    } else {
+        launch.function = kind == MARK_OPENING ? context->slab_open : context->slab_close;
+        launch.grid[0] = MAX(end - first, 1);
+        launch.grid[1] = count_pieces(slot, first, end, kind == MARK_OPENING);
+    }
     slot->last_mark++;
-    graph_cache_add(
-        slots->graph_cache,
-        &(KernelLaunch){.function =
-                            opening ? slots->context->slab_open : slots->context->slab_close,
-                        .grid = {MAX(end - first, 1), count_pieces(slot, first, end, opening), 1},
-                        .block = {SLAB_THREADS, 1, 1},
-                        .argument_count = 1,
-                        .argument_sizes = &SIZE,
-                        .arguments = (char *)argument});
+    graph_cache_add(slots->graph_cache, &launch);
 }
 
 static void wait_for_earlier_batches(StreamSlots *slots, StreamSlot *slot)
@@ -246,7 +271,7 @@ void batch_open(StreamSlots *slots, StreamSlot *slot, int64_t now_ns)
     graph_cache_begin(slots->graph_cache, slot->stream, slot->graphs);
     if (slot->saves)
         saving_launch(slots, slot);
-    add_slab_kernel(slots, slot, true, 0, slot->copy_count);
+    add_slab_kernel(slots, slot, MARK_OPENING, 0, slot->copy_count);
 
     /* No resident changes before the mark that says that the batch has begun. */
     if (first->solo && (first->layout.fenced || transfers_upload_in_place(first))) {
@@ -267,7 +292,7 @@ void batch_close(StreamSlots *slots, StreamSlot *slot)
         graph_cache_flush(slots->graph_cache);
         fencing_scan(slots, slot, last);
     }
-    add_slab_kernel(slots, slot, false, last->first_copy, slot->copy_count);
+    add_slab_kernel(slots, slot, MARK_CLOSING, last->first_copy, slot->copy_count);
     graph_cache_flush(slots->graph_cache);
     g_assert(slot->last_mark == last->ends_at);
 
@@ -287,7 +312,7 @@ void batch_launch(StreamSlots *slots, StreamSlot *slot, int64_t now_ns)
     batch_open(slots, slot, now_ns);
     list_for_each(task, &slot->tasks) {
         if (previous && previous->ends_at != task->ends_at)
-            add_slab_kernel(slots, slot, false, previous->first_copy, task->first_copy);
+            add_slab_kernel(slots, slot, MARK_BETWEEN_JOBS, previous->first_copy, task->first_copy);
         if (leftovers_restore(task, slots->context, slots->graph_cache, slot->stream, &task->error))
             task_enqueue(task, slots->context, slots->graph_cache, slot->stream, &task->error);
         if (task->error && task->error->code == STATUS_BUSY)

@@ -142,6 +142,7 @@ static bool load_slab_kernels(Context *context, const char *image)
 
     result = result ?: load_slab_kernel(context, &context->slab_open, "slab_open");
     result = result ?: load_slab_kernel(context, &context->slab_close, "slab_close");
+    result = result ?: load_slab_kernel(context, &context->slab_mark, "slab_mark");
     result = result ?: load_slab_kernel(context, &context->slab_save, "slab_save");
     result = result ?: load_slab_kernel(context, &context->slab_slack, "slab_slack");
     return context_require(context, result, "cannot load the daemon's own kernels");

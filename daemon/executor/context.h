@@ -20,7 +20,7 @@ typedef struct {
     CUcontext handle;
     Pool pool;
     CUmodule slab_module;
-    CUfunction slab_open, slab_close, slab_save, slab_slack;
+    CUfunction slab_open, slab_close, slab_mark, slab_save, slab_slack;
     struct {
         CUmodule module;
         CUfunction function;

@@ -153,6 +153,46 @@ extern "C" __global__ void slab_close(const __grid_constant__ SlabArgument slab)
     write_mark(slab, count, elapsed_ns);
 }
 
+/* slab_close() for a few copies that send nothing to the host, as between jobs on residents. It is
+ * one block, with a warp for each copy, which saves the count of blocks and its fences. */
+extern "C" __global__ void slab_mark(const __grid_constant__ SlabArgument slab)
+{
+    MarkState *state = reinterpret_cast<MarkState *>(slab.mark_state);
+    SlabHeader *header = reinterpret_cast<SlabHeader *>(slab.header);
+    uint64_t count = state->count + 1, opened_ns = state->opened_ns, closed_ns = now_ns();
+    const CopyDescriptor &copy = slab.copies[threadIdx.y];
+
+    if (threadIdx.y < slab.count && !(copy.flags & COPY_HIDDEN)) {
+        const uint32_t *words = reinterpret_cast<const uint32_t *>(copy.address);
+        uint32_t ragged = copy.size_bytes % 4, before = 0, after = 0;
+        uint32_t after_words = (ragged + GUARD_AFTER_BYTES(copy.size_bytes)) / 4;
+
+        /* No load depends on another, or on a branch, so they all overlap. */
+#pragma unroll
+        for (uint32_t k = 0, i = threadIdx.x; k < GUARD_BYTES / 4 / 32; k++, i += 32)
+            before |= *(words - 1 - i) ^ guard_word(copy.seed - 1 - i);
+#pragma unroll
+        for (uint32_t k = 0; k < 2 * GUARD_BYTES / 4 / 32; k++) {
+            uint32_t i = min(threadIdx.x + 32 * k, after_words - 1);
+
+            after |= (words[copy.size_bytes / 4 + i] ^ guard_word(copy.seed + i)) >>
+                     (i == 0 ? 8 * ragged : 0);
+        }
+        if (before)
+            note_broken(header, &header->guards[slab.first + threadIdx.y].before);
+        if (after)
+            note_broken(header, &header->guards[slab.first + threadIdx.y].after);
+    }
+    __syncthreads();
+    if (threadIdx.x != 0 || threadIdx.y != 0)
+        return;
+    /* Once the last mark is seen, the next batch may read the count from another stream. */
+    state->count = count;
+    if (!slab.batch_goes_on)
+        __threadfence();
+    write_mark(slab, count, closed_ns - opened_ns);
+}
+
 /* Copies residents to the host, ahead of slab_open(). blockIdx.x is the resident. */
 extern "C" __global__ void slab_save(const SlabHeader *header)
 {

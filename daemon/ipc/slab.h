@@ -63,9 +63,9 @@ typedef struct {
     Slack slacks[2 * FENCE_MAX_BUFFERS];
 } SlabHeader;
 
-/* How many times slab_open() has run and slab_close() has finished on one stream slot. After a
- * fault no later kernel of the stream runs, so a count that is reached shows that all before it
- * succeeded. It is in pinned memory, and the GPU writes both fields in one store. */
+/* How many times slab_open() has run and slab_close() or slab_mark() has finished on one stream
+ * slot. After a fault no later kernel of the stream runs, so a count that is reached shows that all
+ * before it succeeded. It is in pinned memory, and the GPU writes both fields in one store. */
 typedef struct __attribute__((aligned(64))) {
     uint64_t count;
     uint64_t elapsed_ns; /* since the batch opened */
@@ -77,9 +77,10 @@ typedef struct {
     uint32_t blocks_done;
 } MarkState;
 
-/* The one argument of slab_open() and slab_close(), which deal with a range of the descriptors. */
+/* The one argument of slab_open(), slab_close() and slab_mark(), for a range of the descriptors. */
 typedef struct {
     uint64_t header, mark, mark_state;
     uint32_t first, count;
+    uint64_t batch_goes_on; /* another of these kernels follows on the same stream */
     CopyDescriptor copies[SLAB_INLINE_COPIES]; /* the first few of that range */
 } SlabArgument;
