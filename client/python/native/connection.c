@@ -8,6 +8,28 @@ gpuq_client *connection_client(Connection *connection)
     return connection->client;
 }
 
+gpuq_job *connection_take_job(Connection *connection)
+{
+    if (connection->spare_job_count > 0)
+        return connection->spare_jobs[--connection->spare_job_count];
+    return gpuq_job_new(connection->client);
+}
+
+void connection_give_job(Connection *connection, gpuq_job *job)
+{
+    if (job && connection->client && connection->spare_job_count < MOST_SPARE_JOBS &&
+        gpuq_job_reset(job) == GPUQ_OK)
+        connection->spare_jobs[connection->spare_job_count++] = job;
+    else
+        gpuq_job_free(job);
+}
+
+static void free_spare_jobs(Connection *connection)
+{
+    while (connection->spare_job_count > 0)
+        gpuq_job_free(connection->spare_jobs[--connection->spare_job_count]);
+}
+
 bool excursion_begin(Excursion *excursion, Connection *connection)
 {
     if (!(excursion->client = connection_client(connection)))
@@ -70,6 +92,7 @@ static PyObject *connection_new(PyTypeObject *type, PyObject *args, PyObject *ke
 /* A task holds its connection, so none is outstanding. */
 static void connection_dealloc(PyObject *object)
 {
+    free_spare_jobs((Connection *)object);
     gpuq_close(((Connection *)object)->client);
     object_free(object);
 }
@@ -84,6 +107,7 @@ static PyObject *connection_abort(PyObject *object, PyObject *unused)
     if (!client)
         Py_RETURN_NONE;
     self->client = NULL;
+    free_spare_jobs(self);
 
     PyThreadState *thread = PyEval_SaveThread();
     gpuq_abort(client);

@@ -15,6 +15,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#define MOST_SPARE_JOBS 128
+
 typedef struct Task Task;
 
 typedef struct {
@@ -32,6 +34,9 @@ typedef struct {
     gpuq_client *client; /* NULL once it is closing; guarded by the GIL */
     size_t max_in_flight;
     size_t delivering; /* the courier's latest batch */
+    /* Jobs that have been reset, and keep their memory for the next tasks. Guarded by the GIL. */
+    gpuq_job *spare_jobs[MOST_SPARE_JOBS];
+    size_t spare_job_count;
 
     pthread_mutex_t lock; /* for the rest; nobody waits for the GIL while holding it */
     pthread_cond_t changed, courier_wanted;
@@ -117,6 +122,9 @@ int to_bytes(PyObject *object, void *value);
 
 /* NULL, with an exception, if it is closed. */
 gpuq_client *connection_client(Connection *connection);
+/* As gpuq_job_new() and gpuq_job_free(), for a connection that is open and for any. */
+gpuq_job *connection_take_job(Connection *connection);
+void connection_give_job(Connection *connection, gpuq_job *job);
 
 /* A call made without the GIL, during which another thread may close the connection. */
 typedef struct {

@@ -23,7 +23,7 @@ static PyObject *task_new(PyTypeObject *type, PyObject *args, PyObject *keywords
         connection_client(connection)) {
         if (is_group && (self->group = gpuq_group_new(connection->client)))
             gpuq_group_pin(self->group, device);
-        else if (!is_group && (self->job = gpuq_job_new(connection->client)))
+        else if (!is_group && (self->job = connection_take_job(connection)))
             gpuq_job_pin(self->job, device);
         else
             raise_last(gpuq_last_status());
@@ -51,7 +51,7 @@ static void task_dealloc(PyObject *object)
 
 void task_let_go(Task *task)
 {
-    gpuq_job_free(task->job);
+    connection_give_job(task->connection, task->job);
     gpuq_group_free(task->group);
     task->job = NULL;
     task->group = NULL;
