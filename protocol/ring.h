@@ -13,6 +13,8 @@
  *            earlier store. */
 #pragma once
 
+#include "protocol/spin.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -20,6 +22,7 @@
 
 #define RING_ALIGN 64
 #define RING_HEADER_BYTES 8
+#define RING_PREFETCH_BYTES 2048
 
 /* Positions count bytes from the ring's creation and never wrap. Each word has two cache lines to
  * itself, since processors fetch lines in pairs. */
@@ -77,12 +80,21 @@ static inline bool ring_has_news(const RingShared *shared, uint64_t position)
     return atomic_load_explicit(&shared->head, memory_order_relaxed) != position;
 }
 
-/* Starts to fetch the next message, if there is one, on a guess at its size. */
+/* For the consumer: starts to fetch what it knows to be published, up to about `size_bytes`. */
 static inline void ring_prefetch(const Ring *ring, size_t size_bytes)
 {
-    for (size_t at = 0; ring->position != ring->peer && at <= size_bytes && at < 1024;
+    for (size_t at = 0;
+         at < ring->peer - ring->position && at <= size_bytes && at < RING_PREFETCH_BYTES;
          at += RING_ALIGN)
         __builtin_prefetch(ring->data + ((ring->position + at) & (ring->capacity - 1)));
+}
+
+/* For the producer: starts to take the room for a message back from the consumer's cache. */
+static inline void ring_prefetch_room(const Ring *ring, size_t size_bytes)
+{
+    for (size_t at = 0; at < size_bytes + RING_HEADER_BYTES && at < RING_PREFETCH_BYTES;
+         at += RING_ALIGN)
+        prefetch(ring->data + ((ring->position + at) & (ring->capacity - 1)), 1);
 }
 
 static inline bool ring_is_readable(const Ring *ring)

@@ -13,6 +13,9 @@
 #define NS_PER_S INT64_C(1000000000)
 #define NEVER_NS INT64_MAX
 
+/* What different threads write often is kept this far apart, since cores fetch lines in pairs. */
+#define CACHE_APART_BYTES 128
+
 /* How long each hop watches for more work before it sleeps. It covers a small job's round trip
  * several times over, so that a caller in a loop never finds a hop asleep. */
 #define SPIN_NS (200 * NS_PER_US)
@@ -50,11 +53,26 @@ static inline void spin_pause(void)
 #endif
 }
 
-/* For memory that another core has just written: its lines then cross together, not in turn. */
+/* For memory that another core has used, and that this one is about to write: its lines then cross
+ * together, not in turn. */
 static inline void prefetch(const void *memory, size_t size_bytes)
 {
+    uintptr_t end = (uintptr_t)memory + size_bytes;
+
+    for (uintptr_t line = (uintptr_t)memory & -(uintptr_t)64; line < end; line += 64) {
+#if defined(__x86_64__)
+        /* The built-in fetches only for reading, unless the whole build asks for newer cores. */
+        __asm__ volatile("prefetchw (%0)" : : "r"(line));
+#else
+        __builtin_prefetch((const void *)line, 1);
+#endif
+    }
+}
+
+static inline void prefetch_to_read(const void *memory, size_t size_bytes)
+{
     for (size_t offset = 0; offset < size_bytes; offset += 64)
-        __builtin_prefetch((const char *)memory + offset, 1);
+        __builtin_prefetch((const char *)memory + offset);
 }
 
 /* For a mutex that is held for less time than it takes to sleep and be woken. */

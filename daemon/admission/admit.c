@@ -6,6 +6,7 @@
 #include "daemon/admission/residents.h"
 #include "daemon/base/error.h"
 #include "daemon/base/list.h"
+#include "daemon/base/recycler.h"
 #include "daemon/ipc/layout.h"
 #include "daemon/scheduler/hazards.h"
 
@@ -13,6 +14,8 @@
 
 /* Past this many pairs, outputs are taken to overlap inputs without looking. */
 #define MAX_OVERLAP_CHECKS 4096
+/* Such a record shares a block with its submission. A larger one gets memory only once charged. */
+#define SMALL_RECORD_BYTES 1280
 
 static bool add_transfer(Submission *submission, const Transfer *transfer, GError **error)
 {
@@ -224,13 +227,16 @@ static bool check_timeout(const Submission *submission, GError **error)
 static bool take_record(Submission *submission, const void *record, size_t size_bytes,
                         GError **error)
 {
-    g_autofree Record *copy = g_memdup2(record, size_bytes);
+    Record *copy = submission->block_bytes ? (Record *)(submission + 1) : g_malloc(size_bytes);
     Refusal refusal;
 
-    if (!record_validate(copy, size_bytes, &refusal))
-        return fail_refusal(error, &refusal);
-    submission->job.spec.record = g_steal_pointer(&copy);
-    return true;
+    if (record_validate(memcpy(copy, record, size_bytes), size_bytes, &refusal)) {
+        submission->job.spec.record = copy;
+        return true;
+    }
+    if (!submission->block_bytes)
+        g_free(copy);
+    return fail_refusal(error, &refusal);
 }
 
 static bool resolve(Submission *submission, GError **error)
@@ -243,7 +249,11 @@ static bool resolve(Submission *submission, GError **error)
         return fail(error, STATUS_INTERRUPTED, "it ended while it waited for other jobs");
     for (uint32_t i = 0; i < record->buffer_count; i++)
         residents += record_buffers(record)[i].kind == BUFFER_RESIDENT;
-    job->spec.assets = g_new(Asset *, record->module_count + 2 * record->buffer_count + residents);
+
+    size_t most_assets = record->module_count + 2 * record->buffer_count + residents;
+    job->spec.assets = most_assets <= G_N_ELEMENTS(submission->few_assets)
+                           ? submission->few_assets
+                           : g_new(Asset *, most_assets);
     job->uses = g_new(Use, residents);
     return check_timeout(submission, error) && choose_gpus(submission, error) &&
            add_modules(submission, error) && add_buffers(submission, error) &&
@@ -320,14 +330,16 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
                                  SubmissionDone done, void *data)
 {
     Admission *admission = client->admission;
-    Submission *submission = g_new(Submission, 1);
+    uint32_t block_bytes = size_bytes <= SMALL_RECORD_BYTES ? sizeof(Submission) + size_bytes : 0;
+    Submission *submission = block_bytes ? recycler_take(block_bytes) : g_new(Submission, 1);
     g_autoptr(GError) error = NULL;
 
     *submission =
         (Submission){.job = {.spec.id = id, .spec.entity = &client->entity, .result.device = -1},
                      .client = client,
                      .done = done,
-                     .data = data};
+                     .data = data,
+                     .block_bytes = block_bytes};
     memcpy(&submission->tag, record, sizeof submission->tag);
     if (!admit(submission, size_bytes, &error) ||
         !take_record(submission, record, size_bytes, &error) || !check_open(submission, &error) ||

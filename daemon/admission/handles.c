@@ -182,6 +182,7 @@ void client_clear(Client *client)
     g_hash_table_unref(client->modules);
     g_hash_table_unref(client->regions);
     g_clear_pointer(&client->by_tag, g_hash_table_unref);
+    g_clear_pointer(&client->entity.doorbell, asset_unref);
     if (client->is_private) {
         scheduler_close_domain(worker_pool_lock(workers), client->entity.domain, clock_now_ns());
         worker_pool_unlock(workers);

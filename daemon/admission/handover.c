@@ -345,9 +345,11 @@ const char *submissions_collect(Admission *admission)
     while (ended.length > 0) {
         Submission *submission = list_pop(&ended);
 
-        /* A worker has just written to it, and its lines cross while this one is dealt with. */
+        /* A worker has just written to them, and their lines cross while this one is dealt with. */
         if (ended.head)
-            prefetch(list_first(&ended), sizeof *submission);
+            prefetch(ended.head, sizeof *submission);
+        if (ended.head && ended.head->next)
+            prefetch(ended.head->next, sizeof *submission);
         take_back(submission, now_ns);
     }
     return NULL;

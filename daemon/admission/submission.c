@@ -1,6 +1,7 @@
 #include "daemon/admission/submission.h"
 
 #include "daemon/admission/residents.h"
+#include "daemon/base/recycler.h"
 
 void submission_free(Submission *submission)
 {
@@ -17,15 +18,20 @@ void submission_free(Submission *submission)
     charge_refund(&submission->count);
     charge_refund(&submission->bytes);
     g_free(job->uses);
-    g_free(job->spec.assets);
-    g_free(job->spec.record);
+    if (job->spec.assets != submission->few_assets)
+        g_free(job->spec.assets);
+    if (!submission->block_bytes)
+        g_free(job->spec.record);
     g_free(job->result.message);
     g_free(job->result.log);
     g_free(job->result.warnings);
     g_free(job->result.location);
     g_bytes_unref(job->result.samples_ns);
     g_bytes_unref(job->result.profile);
-    g_free(submission);
+    if (submission->block_bytes)
+        recycler_give(submission, submission->block_bytes);
+    else
+        g_free(submission);
 }
 
 /* A job that was refused early has no modules. */

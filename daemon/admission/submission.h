@@ -9,16 +9,20 @@ typedef void (*SubmissionDone)(Submission *submission);
 
 struct Submission {
     Job job;
-    GList link; /* in its connection's submissions, and after it has ended its owner's to use */
-    GList wait_link; /* among the server's incoming, or a module's waiters */
+    Asset *few_assets[5]; /* the job's assets, unless it may have more */
+    GList wait_link;      /* among the server's incoming, or a module's waiters */
     Module *awaited;
     Client *client;
     uint64_t tag;
+    /* In its connection's submissions, and after it has ended its owner's to use. It changes as
+     * its neighbours come and go, and so is kept away from all that a worker touches. */
+    GList link;
     Charge count, bytes;
     Timer queue_limit;
     int64_t ended_ns;
     SubmissionDone done;
     void *data;
+    uint32_t block_bytes; /* if not 0, it is from recycler_take(), with its record after it */
 };
 
 void submission_free(Submission *submission);

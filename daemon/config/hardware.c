@@ -110,8 +110,11 @@ static void plan_spinning(Hardware *hardware, const Config *config)
     int gpus = (int)hardware->devices.count, spare = (int)usable_cores() - 1 - gpus;
 
     options->spin = config->spin == SPIN_ON || (config->spin == SPIN_AUTO && spare >= 2);
+    /* A simulated GPU's own work takes about two cores. */
+    spare -= options->simulated ? 2 * gpus : 0;
     options->workers_spin =
         options->spin && (config->spin == SPIN_ON || options->in_thread || spare - gpus >= 2);
+    spare -= options->workers_spin ? gpus : 0;
     hardware->spare_cores = options->spin ? MAX(spare, 2) : 0;
 }
 

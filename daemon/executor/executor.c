@@ -5,6 +5,7 @@
 #include "protocol/frame.h"
 #include "protocol/spin.h"
 
+#include <poll.h>
 #include <sys/eventfd.h>
 
 /* ---- Commands ------------------------------------------------------------------------------- */
@@ -22,6 +23,11 @@ static void attach(Executor *executor, const Attach *spec)
         return;
     }
 
+    if (spec->kind == ATTACH_DOORBELL) {
+        listening_start(&executor->listening, spec->id, fds[0]);
+        return;
+    }
+
     Attachment *attachment = attachment_new(spec, fds[0], &executor->zones);
     g_hash_table_insert(executor->attachments, &attachment->spec.id, attachment);
 }
@@ -30,6 +36,11 @@ static void detach(Executor *executor, uint64_t id)
 {
     Attachment *attachment = g_hash_table_lookup(executor->attachments, &id);
 
+    if (id == executor->listening.id)
+        listening_stop(&executor->listening);
+    /* A doorbell is no attachment. */
+    if (!attachment)
+        return;
     g_hash_table_steal(executor->attachments, &id);
     if (attachment_waits_for_kernels(attachment))
         g_ptr_array_add(executor->garbage, attachment);
@@ -48,6 +59,7 @@ static void add_task(Executor *executor, const RingMessage *message)
 {
     Task *task = task_new(message->data, message->size_bytes, executor->slots.order);
 
+    executor->listening.rang_in_vain = false;
     task->rollbacks = g_steal_pointer(&executor->rollbacks);
     list_append(&executor->waiting, &task->link, task);
 }
@@ -153,6 +165,7 @@ void executor_free(Executor *executor)
     }
     graph_cache_forget(executor->slots.graph_cache);
     instrument_free(executor->instrument);
+    listening_stop(&executor->listening);
     g_clear_pointer(&executor->rollbacks, g_ptr_array_unref);
     g_ptr_array_unref(executor->garbage);
     g_hash_table_unref(executor->attachments);
@@ -216,12 +229,19 @@ bool executor_expects_an_end(const Executor *executor, int64_t now_ns)
     return false;
 }
 
-bool executor_await_command(Executor *executor)
+bool executor_sleep(Executor *executor, int64_t until_ns, int64_t now_ns)
 {
-    return ring_await_message(&executor->commands);
-}
+    struct timespec timeout = clock_timespec(until_ns - now_ns);
+    bool is_idle = executor->slots.busy.length == 0;
+    struct pollfd watches[] = {
+        {.fd = executor->end.own_doorbell, .events = POLLIN},
+        {.fd = is_idle ? listening_arm(&executor->listening) : -1, .events = POLLIN}};
 
-void executor_stay_awake(Executor *executor)
-{
+    if (ring_await_message(&executor->commands))
+        ppoll(watches, G_N_ELEMENTS(watches), until_ns == NEVER_NS ? NULL : &timeout, NULL);
     ring_stay_awake(&executor->commands);
+    if (watches[0].revents)
+        eventfd_read(executor->end.own_doorbell, &(eventfd_t){0});
+    executor->listening.rang_in_vain |= watches[1].revents != 0;
+    return watches[1].revents != 0;
 }

@@ -26,11 +26,11 @@ int64_t executor_deadline_ns(const Executor *executor, int64_t now_ns);
 
 /* Whether a batch should end so soon that it is worth spinning for. */
 bool executor_expects_an_end(const Executor *executor, int64_t now_ns);
+/* For one in a process of its own: sleeps until a command comes, or `until_ns`. True if it was
+ * woken by a client, whose job is then on its way. */
+bool executor_sleep(Executor *executor, int64_t until_ns, int64_t now_ns);
 
 /* The child process of `--isolation process`. Its arguments are the driver's library, the GPU's
  * UUID, "simulated" or "real", "spin" or "sleep", and its kind; its descriptors are the wire, the
  * socket, its own doorbell and the worker's. */
 int executor_child_main(char **arguments);
-/* Asks to be woken by the next command. False if one is already there. */
-bool executor_await_command(Executor *executor);
-void executor_stay_awake(Executor *executor);

@@ -4,6 +4,7 @@
 #include "daemon/base/list.h"
 #include "daemon/executor/executor.h"
 #include "daemon/executor/instrument/instrument.h"
+#include "daemon/executor/listening.h"
 
 struct Executor {
     WireEnd end;
@@ -13,6 +14,7 @@ struct Executor {
     Instrument *instrument;
     GHashTable *attachments; /* by id */
     Zones zones;
+    Listening listening;
 
     GQueue waiting;       /* tasks */
     GPtrArray *rollbacks; /* for the next task, or NULL */

@@ -2,32 +2,20 @@
 #include "daemon/executor/executor.h"
 
 #include "daemon/base/child.h"
+#include "daemon/base/doze.h"
 #include "daemon/device/driver.h"
 #include "daemon/executor/locate/locate.h"
 #include "protocol/shm.h"
 #include "protocol/spin.h"
 
-#include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-static void nap(Executor *executor, int doorbell, int64_t now_ns)
+static void run(Executor *executor, bool spins)
 {
-    int64_t deadline_ns = executor_deadline_ns(executor, now_ns);
-    struct timespec timeout = clock_timespec(deadline_ns - now_ns);
-    struct pollfd watch = {.fd = doorbell, .events = POLLIN};
-
-    if (executor_await_command(executor) &&
-        ppoll(&watch, 1, deadline_ns == NEVER_NS ? NULL : &timeout, NULL) > 0)
-        eventfd_read(doorbell, &(eventfd_t){0});
-    executor_stay_awake(executor);
-}
-
-static void run(Executor *executor, int doorbell, bool spins)
-{
-    int64_t worked_ns = 0;
+    int64_t spin_until_ns = 0;
+    Doze doze = {0};
 
     for (;;) {
         int64_t now_ns = clock_now_ns();
@@ -35,13 +23,19 @@ static void run(Executor *executor, int doorbell, bool spins)
 
         if (step == EXECUTOR_ENDED)
             return;
-        if (step == EXECUTOR_WORKED)
-            worked_ns = clock_now_ns();
-        else if (spins &&
-                 (now_ns - worked_ns < SPIN_NS || executor_expects_an_end(executor, now_ns)))
+        if (step == EXECUTOR_WORKED) {
+            doze_note_work(&doze, now_ns);
+            spin_until_ns = clock_now_ns() + SPIN_NS;
+        } else if (spins && (now_ns < spin_until_ns || executor_expects_an_end(executor, now_ns))) {
             spin_pause();
-        else
-            nap(executor, doorbell, now_ns);
+        } else {
+            int64_t until_ns = executor_deadline_ns(executor, now_ns);
+
+            if (spins && doze_is_due(&doze, now_ns))
+                until_ns = MIN(until_ns, now_ns + DOZE_NAP_NS);
+            if (executor_sleep(executor, until_ns, now_ns))
+                spin_until_ns = clock_now_ns() + SPIN_NS;
+        }
     }
 }
 
@@ -73,7 +67,7 @@ int executor_child_main(char **arguments)
 
     Executor *executor =
         executor_new(&end, kind, arguments[1], g_str_equal(arguments[2], "simulated"));
-    run(executor, end.own_doorbell, g_str_equal(arguments[3], "spin"));
+    run(executor, g_str_equal(arguments[3], "spin"));
     /* The driver's exit handlers could wait for a kernel that is still running. */
     if (!executor_can_be_freed(executor))
         _exit(1);

@@ -123,19 +123,22 @@ static bool is_brief(const StreamSlot *slot)
     return slot->estimate_ns < OWN_SLOT_NS * slot->task_count;
 }
 
-/* Jobs with marks of their own share a batch only with those that depend on them, so waiting for
- * company would gain them little. */
-static bool should_wait_for_company(const StreamSlots *slots, const Task *task, int64_t now_ns)
+static bool brief_slots_are_busy(const StreamSlots *slots, int64_t now_ns)
 {
     unsigned brief_slots = 0;
     const StreamSlot *slot;
 
-    if (task->solo || task->command->estimate_ns >= OWN_SLOT_NS || task_needs_own_marks(task))
-        return false;
     list_for_each(slot, &slots->busy)
         brief_slots +=
             is_brief(slot) && !slot->last_writer && now_ns - slot->launched_ns < BRIEF_AGE_NS;
     return brief_slots >= BRIEF_SLOTS;
+}
+
+/* Jobs with marks of their own share a batch only with those that depend on them, so waiting for
+ * company would gain them little. */
+static bool gains_from_company(const Task *task)
+{
+    return !task->solo && task->command->estimate_ns < OWN_SLOT_NS && !task_needs_own_marks(task);
 }
 
 static bool may_follow(const StreamSlots *slots, SlotMask conflicts)
@@ -153,11 +156,11 @@ static bool may_follow(const StreamSlots *slots, SlotMask conflicts)
     return slots->busy.length + SLOTS_KEPT_FREE < slots->count;
 }
 
-static bool may_begin(const StreamSlots *slots, const Task *task, int64_t now_ns)
+static bool may_begin(const StreamSlots *slots, const Task *task, bool is_crowded)
 {
     SlotMask conflicts = claims_conflicting_slots(&task->claims);
 
-    return conflicts ? may_follow(slots, conflicts) : !should_wait_for_company(slots, task, now_ns);
+    return conflicts ? may_follow(slots, conflicts) : !(is_crowded && gains_from_company(task));
 }
 
 static bool may_join(const Executor *executor, const StreamSlot *slot, const Task *task)
@@ -189,15 +192,15 @@ static bool join(Executor *executor, StreamSlot *slot, Task *task)
 }
 
 /* Returns whether the task has left the queue, or else has been skipped. */
-static bool offer(Executor *executor, StreamSlot *slot, Task *task, int64_t now_ns)
+static bool offer(Executor *executor, StreamSlot *slot, Task *task, bool is_crowded)
 {
     Readiness readiness = prepare(executor, task);
     bool is_first = slot->tasks.length == 0;
 
     if (readiness == TASK_NEEDS_IDLE)
         return false;
-    if (readiness == TASK_READY &&
-        !(is_first ? may_begin(&executor->slots, task, now_ns) : may_join(executor, slot, task)))
+    if (readiness == TASK_READY && !(is_first ? may_begin(&executor->slots, task, is_crowded)
+                                              : may_join(executor, slot, task)))
         return false;
     g_queue_unlink(&executor->waiting, &task->link);
     if (readiness == TASK_OVER || !join(executor, slot, task))
@@ -217,11 +220,12 @@ bool start_batch(Executor *executor, int64_t now_ns)
     while (slot->state != STREAM_SLOT_FREE)
         slot++;
 
+    bool is_crowded = brief_slots_are_busy(slots, now_ns);
     order_begin_pass(slots->order);
     list_for_each(task, &executor->waiting) {
         if (skipped == MAX_SKIPPED || context_is_dead(&executor->context))
             break;
-        if (claims_follow_skipped(&task->claims) || !offer(executor, slot, task, now_ns)) {
+        if (claims_follow_skipped(&task->claims) || !offer(executor, slot, task, is_crowded)) {
             claims_skip(&task->claims);
             skipped++;
         }

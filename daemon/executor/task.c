@@ -1,6 +1,7 @@
 #include "daemon/executor/task.h"
 
 #include "daemon/base/error.h"
+#include "daemon/base/recycler.h"
 #include "daemon/executor/locate/locate.h"
 
 #include <inttypes.h>
@@ -11,9 +12,10 @@ Task *task_new(const JobCommand *command, size_t size_bytes, Order *order)
     size_t head_bytes = sizeof(Task) + record->buffer_count * sizeof(Binding) +
                         record->step_count * sizeof(Target) +
                         record->module_count * sizeof(LoadedModule *);
-    Task *task = g_malloc(head_bytes + size_bytes);
+    Task *task = recycler_take(head_bytes + size_bytes);
 
     memset(task, 0, head_bytes);
+    task->block_bytes = head_bytes + size_bytes;
     task->bindings = (Binding *)(task + 1);
     task->targets = (Target *)(task->bindings + record->buffer_count);
     task->modules = (LoadedModule **)(task->targets + record->step_count);
@@ -32,7 +34,7 @@ void task_free(Task *task)
     g_clear_pointer(&task->rollbacks, g_ptr_array_unref);
     g_clear_error(&task->error);
     g_free(task->log);
-    g_free(task);
+    recycler_give(task, task->block_bytes);
 }
 
 bool task_visit_attachments(const Task *task, bool (*visit)(uint64_t id, void *data), void *data)

@@ -31,6 +31,7 @@ typedef union {
 } Target;
 
 typedef struct {
+    size_t block_bytes; /* its own, with all that lies after it */
     GList link;
     JobCommand *command;
     Record *record; /* the task's own copy, whose arguments are patched in place */

@@ -54,6 +54,7 @@ typedef enum {
     ATTACH_MODULE,    /* an image for this GPU */
     ATTACH_CHUNK,     /* device memory that holds residents */
     ATTACH_NEW_CHUNK, /* the same with no descriptor: make it, and answer with REPORT_CHUNK */
+    ATTACH_DOORBELL,  /* an eventfd that the clients ring ahead of a job */
 } AttachKind;
 
 typedef struct {

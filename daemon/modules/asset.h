@@ -3,11 +3,13 @@
 #pragma once
 
 #include "daemon/device/devices.h"
+#include "protocol/spin.h"
 
 typedef enum {
     ASSET_REGION,
     ASSET_MODULE,
     ASSET_CHUNK,
+    ASSET_DOORBELL, /* no job needs one; see doorbell.h */
 } AssetKind;
 
 /* Only the loop thread counts references, and a job holds one until it is freed. */
@@ -20,6 +22,8 @@ struct Asset {
     uint64_t owner;  /* a chunk's: a number for the client whose residents it holds */
     GBytes **images; /* a module's, one for each GPU that can run it */
     GpuMask seen_by; /* under the scheduler's lock */
+    /* Every job changes the count, while the workers read the rest. */
+    char apart[CACHE_APART_BYTES];
     unsigned refs;
     void (*unused)(Asset *asset);
 };

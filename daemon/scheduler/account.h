@@ -2,6 +2,8 @@
  * makes and charges accounts. */
 #pragma once
 
+#include "protocol/spin.h"
+
 #include <bsd/sys/tree.h>
 #include <glib.h>
 #include <stdbool.h>
@@ -34,6 +36,8 @@ typedef struct Account {
     Budget *machine;
     uint64_t quotas[RESOURCE_COUNT]; /* what `budget` is held to, if they are its user's own */
     uint64_t max_timeout_ms;         /* 0: none */
+    struct Asset *doorbell;          /* while a connection holds it */
+    char apart[CACHE_APART_BYTES];
 
     /* Under the scheduler's lock. 0 means the policy's. */
     uint64_t most_executors, most_device_bytes;

@@ -7,6 +7,7 @@
 #include "daemon/scheduler/jobs.h"
 #include "daemon/scheduler/profiles.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #define WINDOW_NS (2 * NS_PER_MS)
@@ -393,13 +394,29 @@ static OfferAnswer weigh_ready_job(Round *round, Job *job, const Job *leader, Ex
     return answer;
 }
 
+/* The loop thread has just written the jobs in the queue. Each is fetched two offers ahead, and its
+ * record one ahead. */
+static void prefetch_followers(const Job *job)
+{
+    const Job *next = (const Job *)job->link.next;
+
+    static_assert(offsetof(Job, link) == 0, "a job is found without reading its link");
+    prefetch(job, sizeof *job);
+    if (!next)
+        return;
+    prefetch(next, sizeof *next);
+    prefetch_to_read(next->spec.record, USUAL_RECORD_BYTES);
+    prefetch_to_read(next->spec.assets, 1);
+    if (next->link.next)
+        prefetch(next->link.next, sizeof *next);
+}
+
 static OfferAnswer weigh(Job *job, void *data)
 {
     Round *round = data;
     Gpu *gpu = round->gpu;
 
-    prefetch(job, sizeof *job);
-    prefetch(job->spec.record, USUAL_RECORD_BYTES);
+    prefetch_followers(job);
     round->offered = true;
     round->executor = NULL;
     round->blocker = NULL;

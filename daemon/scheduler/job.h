@@ -15,6 +15,9 @@ typedef struct {
     Account *account;
     uint64_t domain;          /* connections share an executor only if this is equal */
     uint64_t cancelled_up_to; /* its jobs up to this id are about to be cancelled */
+    Asset *doorbell;          /* its user's, if it rings that */
+    /* The loop thread reads the above for each job, while the workers change the rest. */
+    char apart[CACHE_APART_BYTES];
     int64_t share_ns;
     int64_t estimated_ns; /* the part of that which is for jobs in flight */
     struct PriorityQueue

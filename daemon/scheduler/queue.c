@@ -285,6 +285,9 @@ Job *queue_offer(Queue *queue, unsigned gpu, OfferAnswer (*answer)(Job *job, voi
     return NULL;
 }
 
+/* In its tree, where its key can then change in place. */
+#define IS_ALONE(node) (!RB_PARENT(node, place) && !RB_LEFT(node, place) && !RB_RIGHT(node, place))
+
 static void charge(Queue *queue, SchedEntity *entity, int32_t priority, int64_t gpu_ns)
 {
     PriorityQueue *priority_queue = find_priority_queue(entity, priority);
@@ -292,11 +295,13 @@ static void charge(Queue *queue, SchedEntity *entity, int32_t priority, int64_t 
 
     entity->share_ns += gpu_ns;
     account->share_ns += gpu_ns;
-    if (priority_queue) {
+    if (priority_queue && IS_ALONE(priority_queue)) {
+        priority_queue->share_ns = entity->share_ns;
+    } else if (priority_queue) {
         RB_REMOVE(PriorityTree, &account->priority_queues, priority_queue);
         place_priority_queue(queue, priority_queue);
     }
-    if (!RB_EMPTY(&account->priority_queues)) {
+    if (!RB_EMPTY(&account->priority_queues) && !IS_ALONE(account)) {
         RB_REMOVE(AccountTree, &queue->accounts, account);
         place_account(queue, account);
     }

@@ -65,30 +65,38 @@ static void evict_modules(ExecutorState *executor)
     }
 }
 
-void supply_job(ExecutorState *executor, const Job *job)
+/* Returns whether the executor has to load a module for it. */
+static bool supply_asset(ExecutorState *executor, Asset *asset)
 {
     unsigned gpu = executor->gpu->index;
-    bool loading = false;
+    HeldAsset *held = g_hash_table_lookup(executor->assets, &asset->id);
+    bool is_new = !held;
 
-    for (uint32_t i = 0; i < job->spec.asset_count; i++) {
-        Asset *asset = job->spec.assets[i];
-        HeldAsset *held = g_hash_table_lookup(executor->assets, &asset->id);
-
-        if (!held) {
-            held = g_new0(HeldAsset, 1);
-            held->id = asset->id;
-            if (asset->kind == ASSET_MODULE) {
-                held->module_bytes = g_bytes_get_size(asset->images[gpu]);
-                executor->module_count++;
-                executor->module_bytes += held->module_bytes;
-                loading = true;
-            }
-            g_hash_table_insert(executor->assets, &held->id, held);
-            asset->seen_by |= gpu_bit(gpu);
-            executor_post(executor, (Command){COMMAND_ATTACH, .asset = asset});
+    if (is_new) {
+        held = g_new0(HeldAsset, 1);
+        held->id = asset->id;
+        if (asset->kind == ASSET_MODULE) {
+            held->module_bytes = g_bytes_get_size(asset->images[gpu]);
+            executor->module_count++;
+            executor->module_bytes += held->module_bytes;
         }
-        held->used_serial = executor->serial;
+        g_hash_table_insert(executor->assets, &held->id, held);
+        asset->seen_by |= gpu_bit(gpu);
+        executor_post(executor, (Command){COMMAND_ATTACH, .asset = asset});
     }
+    held->used_serial = executor->serial;
+    return is_new && asset->kind == ASSET_MODULE;
+}
+
+void supply_job(ExecutorState *executor, const Job *job)
+{
+    Asset *doorbell = job->spec.entity->doorbell;
+    bool was_idle = executor->inflight.length == 1, loading = false;
+
+    if (doorbell && was_idle && executor->kind == EXECUTOR_SHARED)
+        supply_asset(executor, doorbell);
+    for (uint32_t i = 0; i < job->spec.asset_count; i++)
+        loading |= supply_asset(executor, job->spec.assets[i]);
     if (loading && (executor->module_count > EXECUTOR_MAX_MODULES ||
                     executor->module_bytes > EXECUTOR_MAX_MODULE_BYTES))
         evict_modules(executor);

@@ -111,6 +111,7 @@ static bool write_result(Connection *connection, const Submission *submission)
                        .warning_bytes = warning_bytes,
                        .sample_count = sample_bytes / sizeof(uint64_t),
                        .profile_bytes = profile_bytes};
+    ring_prefetch_room(&connection->results, 2 * sizeof *result);
     submission_stages(submission, result->stage_ns);
     if (job->result.location)
         memcpy((char *)result + size_bytes - location_bytes, job->result.location, location_bytes);
@@ -194,7 +195,7 @@ static void read_jobs(Connection *connection, size_t most_jobs, size_t most_byte
             connection_close(connection);
             return;
         }
-        ring_prefetch(&connection->jobs, message.size_bytes);
+        ring_prefetch(&connection->jobs, 2 * (size_t)message.size_bytes);
         submission_submit(&connection->client, message.data, message.size_bytes, deliver, NULL);
         bytes += message.size_bytes + RING_ALIGN;
     }

@@ -16,6 +16,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -204,6 +205,7 @@ static bool pump_results(Server *server, int64_t now_ns)
     if (fatal)
         die(server, fatal);
     server->worked_ns = now_ns;
+    doze_note_work(&server->doze, now_ns);
     connections_settle(server);
     return true;
 }
@@ -221,6 +223,7 @@ static bool pump_jobs(Server *server, int64_t now_ns)
     submissions_flush_unless_busy(&server->admission);
     if (came) {
         server->worked_ns = now_ns;
+        doze_note_work(&server->doze, now_ns);
         worker_pool_stand_in(workers, now_ns);
     }
     connections_settle(server);
@@ -239,6 +242,16 @@ static bool expects_more(const Server *server, int64_t now_ns)
 /* An active idle handle keeps libuv from sleeping; the work is done in before_poll(). */
 static void keep_awake(uv_idle_t *idle G_GNUC_UNUSED)
 {
+}
+
+/* libuv's own sleeps are whole milliseconds. */
+static void nap(Server *server)
+{
+    struct pollfd watch = {.fd = uv_backend_fd(&server->loop), .events = POLLIN};
+    struct timespec timeout = clock_timespec(DOZE_NAP_NS);
+
+    if (worker_pool_await_news(server->admission.workers))
+        ppoll(&watch, 1, &timeout, NULL);
 }
 
 static void before_poll(uv_prepare_t *prepare)
@@ -263,9 +276,12 @@ static void before_poll(uv_prepare_t *prepare)
     update_phase(server);
 
     bool stays_awake = server->hot.length > 0 || expects_more(server, now_ns);
+    bool dozes = !stays_awake && server->spin && doze_is_due(&server->doze, now_ns);
     if (!stays_awake)
         worker_pool_offer_to_stand_in(workers, false);
-    if (stays_awake || !worker_pool_await_news(workers))
+    if (dozes)
+        nap(server);
+    if (stays_awake || dozes || !worker_pool_await_news(workers))
         uv_idle_start(&server->spinner, keep_awake);
     else
         uv_idle_stop(&server->spinner);

@@ -1,5 +1,6 @@
 #include "daemon/server/operations.h"
 
+#include "daemon/admission/doorbell.h"
 #include "daemon/admission/handles.h"
 #include "daemon/admission/handover.h"
 #include "daemon/admission/json_job.h"
@@ -37,6 +38,12 @@ static uint64_t max_job_bytes(const Account *account, const Device *device)
     return layout_room_bytes(most_bytes - most_bytes % LEDGER_GRAIN_BYTES);
 }
 
+/* An executor that is woken early spins until its job comes, in a process of its own. */
+static bool has_doorbells(const Server *server)
+{
+    return server->spin && server->config->isolation != ISOLATION_THREAD;
+}
+
 static cJSON *greeting(const Connection *connection, GpuMask gpus)
 {
     const Server *server = connection->server;
@@ -46,6 +53,7 @@ static cJSON *greeting(const Connection *connection, GpuMask gpus)
     json_add_uint(reply, "protocol", PROTOCOL_VERSION);
     cJSON_AddStringToObject(reply, "version", GPUQ_VERSION);
     cJSON_AddBoolToObject(reply, "simulated", server->config->simulate > 0);
+    cJSON_AddBoolToObject(reply, "doorbell", has_doorbells(server));
     json_add_uint(reply, "max_timeout_ms", account->max_timeout_ms);
     json_add_uint(reply, "max_pinned_bytes", most_granted(account, RESOURCE_PINNED_BYTES));
     json_add_uint(reply, "driver_version", server->devices->driver_version);
@@ -93,6 +101,21 @@ static bool handle_hello(Request *request, GError **error)
     connection_answer(request, greeting(connection, gpus), fds, wants_channel ? 2 : 0);
     if (wants_channel)
         close(fds[0]);
+    return true;
+}
+
+static bool handle_doorbell(Request *request, GError **error)
+{
+    if (!has_doorbells(connection_of(request->client)->server))
+        return fail(error, STATUS_INVALID, "this daemon has no doorbells, as its hello says");
+
+    int fd = doorbell_hold(request->client, error);
+    if (fd < 0)
+        return false;
+
+    cJSON *reply = reply_new(STATUS_OK, NULL);
+    json_add_uint(reply, "descriptors", 1);
+    connection_answer(request, reply, &fd, 1);
     return true;
 }
 
@@ -159,6 +182,7 @@ typedef struct {
 
 static const Operation OPERATIONS[] = {
     {"hello", " protocol private channel client devices ", .handle = handle_hello},
+    {"doorbell", "", .handle = handle_doorbell},
     {"region", "", .handle = handle_region},
     {"module", " region offset size ", .handle = handle_module},
     {"resident", " size beside device name note ", .handle = resident_create},

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "daemon/admission/admission.h"
+#include "daemon/base/doze.h"
 #include "daemon/detached/detached.h"
 #include "daemon/server/exit_monitor.h"
 #include "daemon/server/spec.h"
@@ -54,6 +55,7 @@ typedef struct {
     int64_t busy_until_ns; /* and so not standing in for the workers */
     bool spin;
     int64_t worked_ns;
+    Doze doze;
 
     struct Telemetry *telemetry;
     GQueue tracers;

@@ -151,6 +151,7 @@ static bool send_job(ExecutorProxy *proxy, const Job *job)
                             .flags = job_flags(proxy, job),
                             .estimate_ns = job->attempt.estimate_ns};
     proxy->sent_serial = job->attempt.serial;
+    ring_prefetch_room(&proxy->commands, command_job_bytes(record));
     memcpy(command_record(command), record, record->size_bytes);
     for (uint32_t i = 0; i < record->module_count; i++)
         command_modules(command)[i] = job->spec.assets[i]->id;
@@ -180,6 +181,8 @@ static bool send_asset(ExecutorProxy *proxy, const Asset *asset)
     Ring before = proxy->commands;
     int image_fd = -1, fd = asset->fd;
 
+    if (asset->kind == ASSET_DOORBELL)
+        attach.kind = ATTACH_DOORBELL;
     if (asset->kind == ASSET_CHUNK)
         attach.kind = fd < 0 ? ATTACH_NEW_CHUNK : ATTACH_CHUNK;
     if (asset->kind == ASSET_MODULE) {

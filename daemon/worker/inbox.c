@@ -12,6 +12,9 @@ static void copy_reports(ExecutorProxy *proxy)
     RingRead read;
 
     while ((read = ring_next(&proxy->reports, &message)) == RING_MESSAGE) {
+        if (proxy->inbox->len % 16 == 0)
+            ring_prefetch(&proxy->reports, RING_PREFETCH_BYTES);
+
         InboxEntry entry = {.parsed = {.kind = message.type, .size_bytes = message.size_bytes},
                             .offset = proxy->inbox_bytes->len,
                             .fd = -1};
@@ -46,6 +49,13 @@ static bool comes_with_output(const ExecutorState *state, const ParsedReport *pa
     return parsed->kind >= REPORT_ENDED && !*parsed->log;
 }
 
+/* So that the lock is not held while it crosses. Only this worker changes the slots. */
+static void prefetch_job(const ExecutorState *state, uint32_t slot)
+{
+    if (state->by_slot[slot])
+        prefetch(state->by_slot[slot], sizeof(Job));
+}
+
 void inbox_fetch(ExecutorProxy *proxy)
 {
     if (!proxy_has_reports(proxy))
@@ -59,7 +69,11 @@ void inbox_fetch(ExecutorProxy *proxy)
                           parsed->size_bytes)) {
             g_array_set_size(proxy->inbox, i);
             proxy->is_garbled = true;
-        } else if (parsed->kind == REPORT_CHUNK) {
+            break;
+        }
+        if (parsed->report)
+            prefetch_job(proxy->state, parsed->report->slot);
+        if (parsed->kind == REPORT_CHUNK) {
             entry->fd = receive_descriptor(proxy);
         } else if (comes_with_output(proxy->state, parsed)) {
             entry->output = proxy_take_output(

@@ -5,6 +5,9 @@
 #include <sys/resource.h>
 
 #define IDLE_SAMPLES 3
+/* One client's thread cannot keep several GPUs busy with empty kernels. */
+#define STREAM_CLIENTS 4
+#define STREAM_JOBS 512
 
 static double read_number(const char *path, const char *label)
 {
@@ -271,21 +274,20 @@ static Figures sleeping_kernels(void)
     return (Figures){.value = rate};
 }
 
-static void resubmit_until(gpuq_job *job, void *until_ns)
+typedef struct {
+    int64_t until_ns;
+    uint64_t ended;
+} Stream;
+
+static void resubmit_until(gpuq_job *job, void *data)
 {
+    Stream *stream = data;
+
     if (gpuq_job_status(job) != GPUQ_OK)
         die("an empty kernel failed: %s", gpuq_job_message(job));
-    if (clock_now_ns() < *(int64_t *)until_ns)
-        require(gpuq_submit(job, resubmit_until, until_ns));
-}
-
-static uint64_t count_ok(gpuq_client *client)
-{
-    cJSON *status = daemon_status(client);
-    uint64_t count = json_uint(json_get(json_get(status, "jobs"), "ended"), "ok", 0);
-
-    cJSON_Delete(status);
-    return count;
+    stream->ended++;
+    if (clock_now_ns() < stream->until_ns)
+        require(gpuq_submit(job, resubmit_until, stream));
 }
 
 static Figures empty_kernels(void)
@@ -296,17 +298,17 @@ static Figures empty_kernels(void)
 
     /* The first round gives every GPU its executor. */
     for (int round = 0; round < 2; round++) {
-        uint64_t before = count_ok(client);
-        int64_t start_ns = clock_now_ns(), until_ns = start_ns + bench.trial_ns;
+        int64_t start_ns = trial_begin();
+        Stream stream = {.until_ns = start_ns + bench.trial_ns};
 
-        for (int i = 0; i < 2048; i++) {
+        for (int i = 0; i < STREAM_JOBS; i++) {
             gpuq_job *job = linger_job(client, module, 0, 0, NULL);
 
-            require(gpuq_submit(job, resubmit_until, &until_ns));
+            require(gpuq_submit(job, resubmit_until, &stream));
             gpuq_job_free(job);
         }
         require(gpuq_flush(client));
-        rate = (double)(count_ok(client) - before) * NS_PER_S / (double)(clock_now_ns() - start_ns);
+        rate = (double)stream.ended * NS_PER_S / (double)(clock_now_ns() - start_ns);
         daemon_settle(client);
     }
     return (Figures){.value = rate};
@@ -317,11 +319,11 @@ void case_gpus(void)
     daemon_stop();
     daemon_start("--simulate 1");
 
-    double one = trial_run(empty_kernels, 1).value;
+    double one = trial_run(empty_kernels, STREAM_CLIENTS).value;
     daemon_stop();
     daemon_start("--simulate 4");
     report_row((Row){"simulated: empty kernels on 4 GPUs", "jobs/s",
-                     trial_run(empty_kernels, 1).value, "1 GPU", one, ">=3"});
+                     trial_run(empty_kernels, STREAM_CLIENTS).value, "1 GPU", one, ">=3"});
     daemon_stop();
 }
 

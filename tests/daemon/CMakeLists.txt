@@ -26,8 +26,10 @@ foreach(file job.json jobs.sql shift.ptx)
 endforeach()
 target_link_libraries(test_daemon_store PRIVATE PkgConfig::SQLITE)
 add_dependencies(test_daemon_store gpuq)
-set_property(TEST daemon_threads APPEND PROPERTY LABELS tsan)
+set_property(TEST daemon_company_spinning daemon_jobs_spinning daemon_many_clients_spinning
+             daemon_residents_spinning daemon_threads daemon_threads_spinning daemon_waking
+             APPEND PROPERTY LABELS tsan)
 # These speak the protocol by hand.
-foreach(name bad_clients company limits users)
+foreach(name bad_clients company limits users waking)
     target_link_libraries(test_daemon_${name} PRIVATE gpuq_protocol)
 endforeach()

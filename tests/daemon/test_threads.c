@@ -233,6 +233,52 @@ static void test_waiting_and_closing_outlast_callbacks(Fixture *f)
     }
 }
 
+/* A gate holds the library's thread in a callback, so that later jobs arrive together. */
+typedef struct {
+    atomic_bool entered, open;
+} Gate;
+
+static void wait_at_gate(gpuq_job *job G_GNUC_UNUSED, void *data)
+{
+    Gate *gate = data;
+
+    gate->entered = true;
+    await_true(gate->open);
+}
+
+static void test_jobs_that_arrive_together_end_one_by_one(Fixture *f)
+{
+    g_autoptr(gpuq_job) first = job_of_kernel(f->peer, "nothing");
+    g_autoptr(gpuq_job) second = job_of_kernel(f->peer, "nothing");
+    g_autoptr(gpuq_job) third = job_of_kernel(f->peer, "nothing");
+    g_autoptr(gpuq_job) follower = job_of_kernel(f->peer, "nothing");
+    gpuq_job *jobs[] = {first, second, third};
+    Gate ahead = {0}, gates[3] = {{.open = true}, {0}, {.open = true}};
+
+    submit_and_forget(job_of_kernel(f->peer, "nothing"), wait_at_gate, &ahead);
+    await_true(ahead.entered);
+    for (size_t i = 0; i < G_N_ELEMENTS(jobs); i++) {
+        assert_ok(gpuq_submit(jobs[i], wait_at_gate, &gates[i]));
+        await_true(daemon_count(f->daemon, "jobs.ended.ok") == (gint64)i + 2);
+    }
+    ahead.open = true;
+
+    assert_ok(gpuq_wait(first, -1));
+    await_true(gates[1].entered);
+    g_assert_cmpint(gpuq_wait(second, 1), ==, GPUQ_PENDING);
+    g_assert_cmpint(gpuq_job_status(third), ==, GPUQ_PENDING);
+    assert_fails(gpuq_submit(third, NULL, NULL), GPUQ_INVALID, "outstanding");
+
+    gpuq_event *event = gpuq_job_event(third);
+    assert_ok(gpuq_job_after(follower, event));
+    gpuq_event_free(event);
+    assert_ok(gpuq_submit(follower, NULL, NULL));
+    gates[1].open = true;
+    assert_ends(follower, GPUQ_OK, "");
+    assert_ok(gpuq_wait(third, -1));
+    g_assert_true(gates[2].entered);
+}
+
 static void test_abort_cancels_first(Fixture *f)
 {
     g_autoptr(Peer) peer = peer_with(f, 11, false);
@@ -393,6 +439,8 @@ int main(int argc, char **argv)
                 test_blocking_in_a_callback_is_an_error);
     fixture_add("/callbacks/waiting-and-closing-outlast-them", NULL,
                 test_waiting_and_closing_outlast_callbacks);
+    fixture_add("/callbacks/of-jobs-that-arrive-together-come-one-by-one", SIMULATED(.gpus = 1),
+                test_jobs_that_arrive_together_end_one_by_one);
     fixture_add("/threads/submit-blocks-at-the-bound-and-cancel-gets-through", NULL,
                 test_submit_blocks_at_the_bound_and_cancel_gets_through);
     fixture_add("/threads/abort-cancels-first", NULL, test_abort_cancels_first);

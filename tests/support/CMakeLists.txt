@@ -27,3 +27,14 @@ set_target_properties(test_libcuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 target_link_options(test_libcuda PRIVATE LINKER:--no-as-needed $<TARGET_FILE:gpuq_sim>)
 add_dependencies(test_libcuda gpuq_sim)
 add_dependencies(test_support test_libcuda)
+
+if(GPUQ_SANITIZE MATCHES thread)
+    target_sources(gpuqd PRIVATE glib_for_tsan.c)
+    foreach(name mutex_lock mutex_unlock cond_wait cond_wait_until async_queue_push
+            async_queue_try_pop thread_pool_new thread_pool_push thread_pool_free)
+        target_link_options(gpuqd PRIVATE -Wl,--wrap=g_${name})
+    endforeach()
+    # Its threads stand for the GPU's, whose races are the kernels' business.
+    target_compile_options(gpuq_sim PRIVATE -fno-sanitize=thread)
+    target_compile_options(gpuq_sim_ptx PRIVATE -fno-sanitize=thread)
+endif()

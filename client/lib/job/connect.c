@@ -1,7 +1,9 @@
 /* Opens a connection for jobs, and closes it once they have ended. Any thread calls it, but closing
  * is refused in a callback. */
+#include "client/lib/job/callbacks.h"
 #include "client/lib/job/embedded.h"
 #include "client/lib/job/finish.h"
+#include "client/lib/transport/call.h"
 #include "client/lib/transport/dial.h"
 #include "client/lib/transport/lock.h"
 #include "client/lib/transport/options.h"
@@ -41,8 +43,10 @@ gpuq_status gpuq_connect_with(const gpuq_options *options, gpuq_client **result)
                             .lifeline = -1,
                             .wake_fd = -1,
                             .poll_fd = -1,
+                            .doorbell = -1,
                             .max_in_flight = options->max_in_flight ?: DEFAULT_MAX_IN_FLIGHT,
                             .own_loop = options->own_loop,
+                            .foresee_result = jobs_foresee_result,
                             .on_result = jobs_on_result,
                             .on_loss = jobs_on_loss,
                             .send_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -56,6 +60,9 @@ gpuq_status gpuq_connect_with(const gpuq_options *options, gpuq_client **result)
         client_unref(client);
         return status;
     }
+    /* Without it, only the first job after a pause is slower. */
+    if (client->has_doorbell)
+        client_call_for_fds(client, message_new("doorbell"), NULL, &client->doorbell, 1);
     registry_add(client);
     *result = client;
     return GPUQ_OK;

@@ -1,7 +1,7 @@
 /* Detached jobs, and the results fetched for them. They are control messages, with their bytes in
  * this client's regions. Any thread calls it. */
+#include "client/lib/job/callbacks.h"
 #include "client/lib/job/encode.h"
-#include "client/lib/job/finish.h"
 #include "client/lib/job/location.h"
 #include "client/lib/job/staging.h"
 #include "client/lib/transport/call.h"

@@ -99,6 +99,7 @@ gpuq_status job_enqueue(gpuq_job *job)
     job->sent = true;
     job_encode(job, record);
     client->bell_due |= ring_publish(&client->jobs);
+    ring_prefetch_room(&client->jobs, job->head.size_bytes);
     return GPUQ_OK;
 }
 

@@ -184,7 +184,7 @@ gpuq_event *gpuq_job_event(gpuq_job *job)
     /* One that still waits for room could be kept out for ever by the jobs that wait for it. */
     if (job->outstanding ? !job->accepted : job->result.status == GPUQ_PENDING)
         error_set(GPUQ_INVALID, "the job has not been submitted, so nothing can run after it yet");
-    else if (job->outstanding)
+    else if (job->outstanding && !job->settled)
         event = event_ref(job->event = job->event ?: event_new(job->client));
     else if ((event = event_new(job->client)))
         event_end(event_ref(event), job->result.status, job->result.job_id, job->message);

@@ -8,38 +8,11 @@
 #include "client/lib/job/staging.h"
 #include "client/lib/job/tuning.h"
 #include "client/lib/transport/lock.h"
-#include "client/lib/transport/thread.h"
 #include "client/lib/transport/wait.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-
-/* The callbacks that this thread is in, innermost first. */
-typedef struct Frame {
-    const gpuq_client *client;
-    struct Frame *outer;
-} Frame;
-
-static _Thread_local Frame *frames;
-
-bool client_is_in_callback(const gpuq_client *client)
-{
-    for (const Frame *frame = frames; frame; frame = frame->outer) {
-        if (frame->client == client)
-            return true;
-    }
-    return false;
-}
-
-gpuq_status client_check_may_wait(const gpuq_client *client, const char *function)
-{
-    if (client_is_in_callback(client))
-        return error_set(GPUQ_INVALID, "%s would wait for jobs, which a callback must not do",
-                         function);
-    return GPUQ_OK;
-}
 
 void client_count_in_flight(gpuq_client *client, const gpuq_job *job, int change)
 {
@@ -99,10 +72,24 @@ static void arrive(gpuq_client *client, uint32_t slot)
     job_arrive(job);
 }
 
-void jobs_on_result(gpuq_client *client, const Result *result, size_t size_bytes)
+static gpuq_job *job_in_slot(const gpuq_client *client, const Result *result, size_t size_bytes)
 {
     uint32_t slot = size_bytes >= RESULT_LEAST_BYTES ? result->tag % JOB_SLOT_LIMIT : UINT32_MAX;
-    gpuq_job *job = slot < client->slot_count ? client->slots[slot].job : NULL;
+
+    return slot < client->slot_count ? client->slots[slot].job : NULL;
+}
+
+void jobs_foresee_result(gpuq_client *client, const Result *result, size_t size_bytes)
+{
+    const gpuq_job *job = job_in_slot(client, result, size_bytes);
+
+    if (job)
+        job_prefetch_state(job);
+}
+
+void jobs_on_result(gpuq_client *client, const Result *result, size_t size_bytes)
+{
+    gpuq_job *job = job_in_slot(client, result, size_bytes);
 
     if (!job || job->head.tag != result->tag)
         return;
@@ -127,7 +114,7 @@ void jobs_on_result(gpuq_client *client, const Result *result, size_t size_bytes
         if (job->result.location_bytes >= sizeof(Location))
             job->location = location_new((const char *)result + location_at);
     }
-    arrive(client, slot);
+    arrive(client, job->head.tag % JOB_SLOT_LIMIT);
 }
 
 void jobs_on_loss(gpuq_client *client)
@@ -173,7 +160,7 @@ void job_deliver(gpuq_job *job)
     }
 }
 
-void job_finish(gpuq_job *job)
+void job_settle(gpuq_job *job)
 {
     job_unpin_memory(job);
     referee_detach(job);
@@ -182,162 +169,11 @@ void job_finish(gpuq_job *job)
     if (job->event)
         event_end(job->event, job->result.status, job->result.job_id, job->message);
     job->event = NULL;
+    job->settled = true;
+}
+
+void job_finish(gpuq_job *job)
+{
+    job_settle(job);
     atomic_store_explicit(&job->outstanding, false, memory_order_release);
-}
-
-/* Freeing a job can take the lock, so the last reference is dropped without it. */
-static void drop_job(gpuq_client *client, gpuq_job *job)
-{
-    unsigned refs = atomic_load(&job->refs);
-
-    while (refs > 1) {
-        if (atomic_compare_exchange_weak(&job->refs, &refs, refs - 1))
-            return;
-    }
-    client_unlock(client);
-    gpuq_job_free(job);
-    client_lock(client);
-}
-
-/* With the lock. Returns whether there was a job to finish. */
-static bool run_callback(gpuq_client *client)
-{
-    gpuq_job *job = client->arrived;
-
-    if (!job)
-        return false;
-    client->arrived = job->next_arrived;
-    if (!client->arrived) {
-        client->arrived_end = &client->arrived;
-        if (client->own_loop)
-            eventfd_read(client->poll_fd, &(eventfd_t){0});
-    }
-    if (job->send_again(job))
-        return true;
-
-    gpuq_callback callback = job->callback;
-    void *user_data = job->user_data;
-    job->callbacks++;
-    job_deliver(job);
-    job_finish(job);
-    if (callback) {
-        Frame frame = {client, frames};
-
-        client_unlock(client);
-        frames = &frame;
-        callback(job, user_data);
-        frames = frame.outer;
-        client_lock(client);
-    }
-    job->callbacks--;
-    client_note_finished(client, job);
-    drop_job(client, job);
-    return true;
-}
-
-/* The library's thread reads results while any are due, lets held jobs go, and runs the callbacks
- * unless the application does. */
-static void *serve(void *data)
-{
-    gpuq_client *client = data;
-    Waiter waiter;
-
-    pthread_setname_np(pthread_self(), "gpuq-callbacks");
-    client_lock(client);
-    while (!client->thread_must_stop || client->woken_holds.first) {
-        if (client->woken_holds.first) {
-            client->advance_hold(client);
-            continue;
-        }
-        if (!client->own_loop && run_callback(client))
-            continue;
-        waiter_begin(client, &waiter, &client->thread, NEVER_NS);
-        waiter.passive = client->awaited == 0;
-        while (!client->thread_must_stop && (client->own_loop || !client->arrived) &&
-               !client->woken_holds.first && waiter.passive == (client->awaited == 0))
-            waiter_pause(client, &waiter);
-        waiter_end(client, &waiter);
-    }
-    client_unlock(client);
-    return NULL;
-}
-
-gpuq_status client_start_thread(gpuq_client *client)
-{
-    if (!client->has_thread && (errno = thread_start(&client->thread, serve, client)) != 0)
-        return error_from_errno("cannot start the library's thread");
-    client->has_thread = true;
-    return GPUQ_OK;
-}
-
-size_t gpuq_dispatch(gpuq_client *client)
-{
-    size_t due = 0, ran = 0;
-
-    if (client_check(client) || !client->own_loop || client_is_in_callback(client))
-        return 0;
-    client_lock(client);
-    /* Only those that are due now, so that callbacks that submit cannot keep the loop here. */
-    for (const gpuq_job *job = client->arrived; job; job = job->next_arrived)
-        due++;
-    while (ran < due && run_callback(client))
-        ran++;
-    client_unlock(client);
-    return ran;
-}
-
-/* With the lock. Waits for `job` to be finished, or for every job if that is NULL. */
-static bool await_finished(gpuq_client *client, const gpuq_job *job, int64_t deadline_ns)
-{
-    bool finished;
-    Waiter waiter;
-
-    waiter_begin(client, &waiter, job ? (const void *)job : &client->unfinished, deadline_ns);
-    waiter.passive = true;
-    while (!(finished = job ? !job->outstanding && job->callbacks == 0 : client->unfinished == 0)) {
-        bool ran = client->own_loop && run_callback(client);
-
-        if (ran ? deadline_ns != NEVER_NS && clock_now_ns() >= deadline_ns && job->outstanding
-                : !waiter_pause(client, &waiter))
-            break;
-    }
-    waiter_end(client, &waiter);
-    return finished;
-}
-
-gpuq_status gpuq_wait(gpuq_job *job, int64_t timeout_ms)
-{
-    if (!job)
-        return error_set(GPUQ_INVALID, "the job is NULL");
-    if (client_check(job->client))
-        return GPUQ_INVALID;
-
-    gpuq_client *client = job->client;
-    if (client_is_in_callback(client))
-        return job->outstanding && timeout_ms != 0 ? client_check_may_wait(client, __func__)
-                                                   : gpuq_job_status(job);
-
-    bool forever = timeout_ms < 0 || (uint64_t)timeout_ms > RECORD_MAX_TIME_MS;
-    atomic_fetch_add(&job->refs, 1);
-    client_lock(client);
-
-    gpuq_status status =
-        await_finished(client, job, forever ? NEVER_NS : clock_now_ns() + timeout_ms * NS_PER_MS)
-            ? job->result.status
-            : GPUQ_PENDING;
-    if (status != GPUQ_OK)
-        error_set(status, "%s", status == GPUQ_PENDING ? "the job has not ended, or was never submitted" : job->message ?: "");
-    client_unlock(client);
-    gpuq_job_free(job);
-    return status;
-}
-
-gpuq_status gpuq_flush(gpuq_client *client)
-{
-    if (client_check(client) || client_check_may_wait(client, __func__))
-        return GPUQ_INVALID;
-    client_lock(client);
-    await_finished(client, NULL, NEVER_NS);
-    client_unlock(client);
-    return GPUQ_OK;
 }

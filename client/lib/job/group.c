@@ -1,8 +1,8 @@
 #include "client/lib/job/group.h"
 
+#include "client/lib/job/callbacks.h"
 #include "client/lib/job/enqueue.h"
 #include "client/lib/job/event.h"
-#include "client/lib/job/finish.h"
 #include "client/lib/transport/lock.h"
 
 #include <pthread.h>

@@ -95,7 +95,6 @@ typedef struct {
 } StoredDependency;
 
 struct gpuq_job {
-    atomic_uint refs;
     gpuq_client *client;
 
     /* A reset keeps the buffers and steps, past `count`, to be used again. */
@@ -116,11 +115,16 @@ struct gpuq_job {
     gpuq_status error;
     char *error_message;
 
-    /* Under the client's lock. */
+    /* From here on it is written by the thread that submits it and the one that finishes it. */
+    atomic_uint refs;
     atomic_bool outstanding;
+    atomic_uint callbacks; /* due, or in progress */
+    atomic_uint watchers;  /* threads in gpuq_wait() */
+
+    /* Under the client's lock. */
     bool accepted, sent, arrived, cancelled;
-    bool blocking;      /* the thread that submitted it will finish it */
-    unsigned callbacks; /* in progress */
+    bool settled;  /* it holds nothing any more, though it may be outstanding until its callback */
+    bool blocking; /* the thread that submitted it will finish it */
     gpuq_callback callback;
     void *user_data;
     /* How the layer above sends it again, if it has arrived and should be. With the lock. */
@@ -139,6 +143,19 @@ struct gpuq_job {
     uint64_t *samples_ns; /* as they came, and then again in ascending order */
     Profile *profile;
 };
+
+/* These two fetch what another core may have written last, before the lock is taken to change it.
+ */
+static inline void job_prefetch_state(const gpuq_job *job)
+{
+    prefetch(&job->refs, sizeof *job - offsetof(gpuq_job, refs));
+}
+
+static inline void job_prefetch_buffers(const gpuq_job *job)
+{
+    for (uint32_t i = 0; i < job->buffers.count; i++)
+        prefetch(&job->buffers.items[i]->source, 2 * sizeof(HostRange));
+}
 
 /* Refuses NULL, a job that is outstanding, and one that has come through fork(). */
 gpuq_status job_check_idle(const gpuq_job *job);

@@ -1,5 +1,6 @@
 /* Gives a job to the daemon, once there is room, and cancels it. Any thread calls it. */
 #include "client/lib/job/argument_types.h"
+#include "client/lib/job/callbacks.h"
 #include "client/lib/job/cuda_transfer.h"
 #include "client/lib/job/encode.h"
 #include "client/lib/job/enqueue.h"
@@ -152,7 +153,7 @@ static void make_outstanding(gpuq_job *job, bool blocking, gpuq_callback callbac
 {
     atomic_fetch_add(&job->refs, 1);
     atomic_store_explicit(&job->outstanding, true, memory_order_relaxed);
-    job->accepted = job->sent = job->arrived = job->cancelled = false;
+    job->accepted = job->sent = job->arrived = job->cancelled = job->settled = false;
     job->blocking = blocking;
     job->callback = callback;
     job->user_data = user_data;
@@ -216,6 +217,8 @@ static gpuq_status submit(gpuq_job *job, SubmitMode mode, gpuq_callback callback
         return GPUQ_INVALID;
 
     gpuq_client *client = job->client;
+    job_prefetch_state(job);
+    job_prefetch_buffers(job);
     job_clear_result(job);
     if (job_must_be_held(job))
         return submit_held(job, mode, callback, user_data);

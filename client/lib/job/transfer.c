@@ -1,6 +1,6 @@
 /* Blocking transfers to, from and between residents, which are ordinary jobs, and recovering one.
  * Any thread calls it, but not from a callback. */
-#include "client/lib/job/finish.h"
+#include "client/lib/job/callbacks.h"
 #include "client/lib/transport/call.h"
 
 #include <stdlib.h>

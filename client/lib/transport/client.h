@@ -41,6 +41,8 @@ struct gpuq_client {
     int socket, lifeline;
     int wake_fd; /* for the waiter that sleeps on the socket */
     int poll_fd;
+    int doorbell; /* wakes this user's executors, if the daemon `has_doorbell`; or -1 */
+    bool has_doorbell;
     Channel *channel;
     ClientDevice devices[PROTOCOL_MAX_DEVICES];
     bool limits_timeouts; /* its daemon knows RECORD_OWN_TIMEOUT */
@@ -49,7 +51,9 @@ struct gpuq_client {
     size_t max_pinned_bytes; /* SIZE_MAX if the daemon does not say */
     unsigned driver_version; /* as 12040 for CUDA 12.4; 0 if the daemon does not say */
     bool simulated, own_loop;
-    /* How the layer above hears of a job's result, and of the connection's end. With `lock`. */
+    /* How the layer above hears of a job's result, and of the connection's end. With `lock`.
+     * The first is only a hint, so that the memory of many jobs can be fetched at once. */
+    void (*foresee_result)(gpuq_client *client, const Result *result, size_t size_bytes);
     void (*on_result)(gpuq_client *client, const Result *result, size_t size_bytes);
     void (*on_loss)(gpuq_client *client);
 

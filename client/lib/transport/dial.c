@@ -45,6 +45,7 @@ static void read_devices(gpuq_client *client, const cJSON *reply)
     const cJSON *device;
 
     client->simulated = cJSON_IsTrue(json_get(reply, "simulated"));
+    client->has_doorbell = cJSON_IsTrue(json_get(reply, "doorbell"));
     client->limits_timeouts = json_get(reply, "max_timeout_ms") != NULL;
     client->driver_version = json_uint(reply, "driver_version", 0);
     client->max_pinned_bytes = json_uint(reply, "max_pinned_bytes", SIZE_MAX);

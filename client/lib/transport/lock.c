@@ -2,6 +2,8 @@
 
 #include "client/lib/transport/send.h"
 
+#include <sys/eventfd.h>
+
 static void release_regions(gpuq_client *client, Region *unwanted)
 {
     for (Region *next; unwanted; unwanted = next) {
@@ -20,6 +22,8 @@ void client_unlock(gpuq_client *client)
     pthread_mutex_unlock(&client->lock);
     if (bell_due)
         client_send(client, "\n", -1);
+    if (bell_due && client->doorbell >= 0)
+        eventfd_write(client->doorbell, 1);
     if (unwanted)
         release_regions(client, unwanted);
 }

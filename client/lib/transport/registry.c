@@ -11,7 +11,8 @@ static gpuq_client *process_clients;
 
 static void close_descriptors(gpuq_client *client)
 {
-    int *fds[] = {&client->socket, &client->lifeline, &client->wake_fd, &client->poll_fd};
+    int *fds[] = {&client->socket, &client->lifeline, &client->wake_fd, &client->poll_fd,
+                  &client->doorbell};
 
     for (size_t i = 0; i < sizeof fds / sizeof *fds; i++) {
         if (*fds[i] >= 0)

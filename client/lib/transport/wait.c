@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#define RESULTS_FORESEEN 16
+
 static void wake(gpuq_client *client, Waiter *waiter)
 {
     if (atomic_exchange(&waiter->woken, true))
@@ -32,6 +34,19 @@ static void await_hangup(int fd)
         continue;
 }
 
+static void foresee_results(gpuq_client *client)
+{
+    Ring ahead = client->results;
+    RingMessage message;
+
+    for (int i = 0; i < RESULTS_FORESEEN && ring_next(&ahead, &message) == RING_MESSAGE; i++) {
+        if (i == 0)
+            ring_prefetch(&ahead, RESULTS_FORESEEN * round_up(sizeof(Result), RING_ALIGN));
+        if (message.type == CHANNEL_RESULT)
+            client->foresee_result(client, message.data, message.size_bytes);
+    }
+}
+
 /* Returns whether there were any. */
 static bool read_results(gpuq_client *client)
 {
@@ -40,7 +55,11 @@ static bool read_results(gpuq_client *client)
 
     if (!ring_is_readable(&client->results))
         return false;
-    while ((read = ring_next(&client->results, &message)) == RING_MESSAGE) {
+    for (unsigned count = 0;; count++) {
+        if (count % RESULTS_FORESEEN == 0)
+            foresee_results(client);
+        if ((read = ring_next(&client->results, &message)) != RING_MESSAGE)
+            break;
         /* Loaded after the result, since the daemon stores it before: see ChannelState. */
         if (atomic_load(&client->channel->state) == CHANNEL_DYING)
             await_hangup(client->lifeline);
