@@ -194,6 +194,19 @@ def test_ctrl_c_cancels(daemon, gpu, waiting):
         assert process.communicate("\n", PATIENCE_S) == ("", "")
 
 
+def test_a_signals_handler_may_close_the_client_that_run_is_waiting_on(daemon, gpu):
+    script = """
+        import signal
+        gpu = gpuq.connect()
+        signal.signal(signal.SIGTERM, lambda *_: print("closed", gpu.close()))
+        print(gpu.run(nap(2)).status)
+        """
+    with start_script(script, daemon.socket) as process:
+        wait_until_running(gpu)
+        process.terminate()
+        assert process.communicate(timeout=PATIENCE_S) == ("closed None\nok\n", "")
+
+
 def slow_source():
     """It takes NVRTC's front end a while."""
     lines = (

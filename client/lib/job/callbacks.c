@@ -191,6 +191,14 @@ size_t gpuq_dispatch(gpuq_client *client)
 
 /* ---- Waiting for them ----------------------------------------------------------------------- */
 
+/* With no callback to run, and none to come before it, a job need not wait for the library's thread
+ * to wake. */
+static bool waiter_may_finish(const gpuq_job *job)
+{
+    return job && job->outstanding && job->client->unfinished == 1 && !job->blocking &&
+           !job->callback && is_plain(job);
+}
+
 /* With the lock. Waits for `job` to be finished, or for every job if that is NULL. */
 static bool await_finished(gpuq_client *client, const gpuq_job *job, int64_t deadline_ns)
 {
@@ -198,9 +206,9 @@ static bool await_finished(gpuq_client *client, const gpuq_job *job, int64_t dea
     Waiter waiter;
 
     waiter_begin(client, &waiter, job ? (const void *)job : &client->unfinished, deadline_ns);
-    waiter.passive = true;
+    waiter.passive = !waiter_may_finish(job);
     while (!(finished = job ? !job->outstanding && job->callbacks == 0 : client->unfinished == 0)) {
-        bool ran = client->own_loop && run_callbacks(client, 1);
+        bool ran = (client->own_loop || waiter_may_finish(job)) && run_callbacks(client, 1);
 
         if (ran ? deadline_ns != NEVER_NS && clock_now_ns() >= deadline_ns && job->outstanding
                 : !waiter_pause(client, &waiter))

@@ -119,7 +119,7 @@ PyObject *connection_flush(PyObject *object, PyObject *unused)
 
     (void)unused;
     for (Tally tally; tally = connection_count(self, 0), tally.outstanding || tally.undelivered;) {
-        if (!connection_await_change(self, tally))
+        if (!connection_await_runs(self) || !connection_await_change(self, tally))
             return NULL;
     }
     connection_tidy(self);

@@ -37,6 +37,7 @@ typedef struct {
     /* Jobs that have been reset, and keep their memory for the next tasks. Guarded by the GIL. */
     gpuq_job *spare_jobs[MOST_SPARE_JOBS];
     size_t spare_job_count;
+    Task *awaited; /* by run(); guarded by the GIL */
 
     pthread_mutex_t lock; /* for the rest; nobody waits for the GIL while holding it */
     pthread_cond_t changed, courier_wanted;
@@ -72,6 +73,7 @@ struct Task {
     gpuq_event *failure; /* with it, unless the task ended ok */
     unsigned users;      /* calls that need them still, and may be without the GIL */
     bool watched;        /* written with both the GIL and the connection's lock */
+    bool is_awaited;     /* it has no callback, and whoever waits for it notes its end */
     atomic_bool ended;
     Task *next;
 };
@@ -176,12 +178,14 @@ bool task_buffer(Task *task, PyObject *marker, gpuq_buffer **buffer);
 
 /* What a Result is made from, for a task that has ended. It is a borrowed reference. */
 PyObject *task_record(Task *task);
-/* On the library's thread, without the GIL. */
+/* On the library's thread, without the GIL, unless the task `is_awaited`. */
 void task_note_end(Task *task);
 /* Adds `change` to the outstanding tasks. */
 Tally connection_count(Connection *connection, int change);
 /* Waits one slice, or until the tally has changed. Returns false if a signal's handler raised. */
 bool connection_await_change(Connection *connection, Tally seen);
+/* Waits for the jobs of run(). Returns false if a signal's handler raised. */
+bool connection_await_runs(Connection *connection);
 /* Releases the unwatched tasks that have ended. */
 void connection_tidy(Connection *connection);
 

@@ -22,14 +22,16 @@ static void on_group_end(gpuq_group *group, void *task)
 /* A group cannot be asked not to block, so it is held back while the tasks fill the bound. */
 static gpuq_status offer(Task *task, size_t outstanding)
 {
+    gpuq_callback on_end = task->is_awaited ? NULL : on_job_end;
+
     if (task->job && task->held_bytes <= SMALL_TASK_BYTES && !task->may_wait_for_cuda)
-        return gpuq_try_submit(task->job, on_job_end, task);
+        return gpuq_try_submit(task->job, on_end, task);
     if (task->group && outstanding > task->connection->max_in_flight)
         return GPUQ_WOULD_BLOCK;
 
     task->users++;
     PyThreadState *thread = PyEval_SaveThread();
-    gpuq_status status = task->job ? gpuq_try_submit(task->job, on_job_end, task)
+    gpuq_status status = task->job ? gpuq_try_submit(task->job, on_end, task)
                                    : gpuq_group_submit(task->group, on_group_end, task);
     PyEval_RestoreThread(thread);
     task->users--;
@@ -144,6 +146,17 @@ static double now_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
+static void note_awaited_end(Task *task)
+{
+    Task **link = &task->connection->awaited;
+
+    while (*link != task)
+        link = &(*link)->next;
+    *link = task->next;
+    task->is_awaited = false;
+    task_note_end(task);
+}
+
 /* Returns whether the task has ended. */
 static bool await_end(Task *task, int64_t timeout_ms)
 {
@@ -152,12 +165,12 @@ static bool await_end(Task *task, int64_t timeout_ms)
     task->users++;
 
     PyThreadState *thread = PyEval_SaveThread();
-    if (task->job)
-        gpuq_wait(task->job, timeout_ms);
-    else
-        gpuq_group_wait(task->group, timeout_ms);
+    gpuq_status status =
+        task->job ? gpuq_wait(task->job, timeout_ms) : gpuq_group_wait(task->group, timeout_ms);
     PyEval_RestoreThread(thread);
     task->users--;
+    if (task->is_awaited && status != GPUQ_PENDING)
+        note_awaited_end(task);
     return atomic_load(&task->ended);
 }
 
@@ -173,6 +186,20 @@ static bool await_interruptibly(Task *task, double timeout_ms)
         timeout_ms = deadline_ms - now_ms();
     }
     return true;
+}
+
+/* The thread in run() may be in a signal's handler, and so unable to note its task's end. */
+bool connection_await_runs(Connection *connection)
+{
+    bool ok = true;
+
+    while (ok && connection->awaited) {
+        PyObject *task = Py_NewRef((PyObject *)connection->awaited);
+
+        ok = await_interruptibly((Task *)task, INFINITY);
+        Py_DECREF(task);
+    }
+    return ok;
 }
 
 /* wait(seconds or None): as poll(). */
@@ -229,8 +256,13 @@ PyObject *task_run(PyObject *object, PyObject *unused)
     Task *self = (Task *)object;
 
     (void)unused;
+    self->is_awaited = self->job != NULL;
     if (!start(self))
         return NULL;
+    if (self->is_awaited) {
+        self->next = self->connection->awaited;
+        self->connection->awaited = self;
+    }
     if (await_interruptibly(self, INFINITY))
         return task_poll(object, NULL);
     cancel(self);
