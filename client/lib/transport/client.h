@@ -33,7 +33,8 @@ typedef struct {
 } JobSlot;
 
 struct gpuq_client {
-    atomic_uint refs;
+    atomic_uint refs; /* each submission changes it, while other threads read what follows */
+    char apart[CACHE_APART_BYTES];
     bool forked; /* this is a copy, in a child process */
     gpuq_client *next_in_process;
 
