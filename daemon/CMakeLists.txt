@@ -18,7 +18,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM sources ${logic_sources} ${scheduler_sources})
 add_executable(gpuqd ${sources})
 target_link_libraries(gpuqd PRIVATE gpuqd_logic gpuq_cuda_headers PkgConfig::UV PkgConfig::SQLITE
-                      ${CMAKE_DL_LIBS})
+                      PkgConfig::SECCOMP ${CMAKE_DL_LIBS})
 target_compile_definitions(gpuqd PRIVATE GPUQ_SIMULATOR_DIRECTORY="../lib/gpuq")
 add_dependencies(gpuqd gpuq_sim)
 

@@ -3,6 +3,8 @@
 #include "daemon/base/log.h"
 #include "daemon/base/service.h"
 #include "daemon/config/hardware.h"
+#include "daemon/confine/confine.h"
+#include "daemon/device/gauge.h"
 #include "daemon/executor/executor.h"
 #include "daemon/modules/compilers.h"
 #include "daemon/server/exit_monitor.h"
@@ -40,10 +42,9 @@ static const struct {
     int (*main)(char **arguments);
     int argument_count;
 } ROLES[] = {
-    {"probe", devices_child_main, 1},
-    {"executor", executor_child_main, 5},
-    {"compiler", compiler_child_main, 1},
-    {"monitor", exit_monitor_child_main, 0},
+    {"probe", devices_child_main, 1},     {"confine", confine_child_main, 1},
+    {"gauge", gauge_child_main, 1},       {"executor", executor_child_main, 5},
+    {"compiler", compiler_child_main, 1}, {"monitor", exit_monitor_child_main, 0},
 };
 
 typedef struct {
@@ -277,6 +278,7 @@ static bool run(Config *config, const Flags *flags, GError **error)
     Hardware hardware;
     Startup startup = {config, flags, &hardware, flags->background ? go_to_background() : -1};
     Listener listener = {.fd = flags->passed_fd, .lock_fd = -1};
+    Confinement confinement;
     struct rlimit files;
 
     signal(SIGPIPE, SIG_IGN);
@@ -293,7 +295,8 @@ static bool run(Config *config, const Flags *flags, GError **error)
 
     bool served =
         hardware_find(&hardware, config, error) &&
-        server_run(&(ServerSpec){config, &hardware.devices, hardware.executors,
+        confine_plan(&confinement, config->confinement, !hardware.executors.in_thread, error) &&
+        server_run(&(ServerSpec){config, &hardware.devices, &confinement, hardware.executors,
                                  hardware.spare_cores, &listener, on_ready, on_reload, &startup},
                    error);
     hardware_clear(&hardware);

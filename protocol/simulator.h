@@ -6,6 +6,7 @@
  * innermost call outwards. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,3 +27,7 @@ typedef struct {
 /* Returns the view, which keeps the address's alignment up to 2 MiB, or 0 if it is too large. */
 uint64_t gpuqSimViewCreate(const SimViewSpec *spec);
 void gpuqSimViewDestroy(uint64_t view);
+
+/* For a process that is about to confine itself. Opens the file that processes share, and names
+ * each that the simulator may yet open or create. */
+void gpuqSimListFiles(void (*visit)(const char *path, bool is_created, void *data), void *data);

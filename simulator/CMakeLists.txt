@@ -12,7 +12,7 @@ target_link_libraries(gpuq_sim_ptx PUBLIC PkgConfig::GLIB gpuq_cuda_headers Thre
 add_library(gpuq_sim MODULE
     driver/call.c driver/compiler.c driver/context.c driver/copy.c driver/device.c driver/errors.c
     driver/faults.c driver/graph.c driver/image.c driver/launch.c driver/ledger.c driver/memory.c
-    driver/module.c driver/pool.c driver/stream.c driver/tensor_map.c driver/view.c
+    driver/module.c driver/nvml.c driver/pool.c driver/stream.c driver/tensor_map.c driver/view.c
     driver/virtual.c)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(gpuq_sim PROPERTIES OUTPUT_NAME gpuq-sim C_VISIBILITY_PRESET default

@@ -16,7 +16,7 @@ static unsigned roomiest_gpu(const Client *client, uint64_t size_bytes)
 
     for (const Gpu *gpu = scheduler->gpus; gpu < scheduler->gpus + scheduler->gpu_count; gpu++) {
         const Ledger *ledger = &gpu->ledger;
-        int64_t score = (int64_t)ledger_idle_room_bytes(ledger);
+        int64_t score = (int64_t)ledger_likely_room_bytes(ledger);
 
         if (gpu->sickness || (admission->draining_gpus & gpu_bit(gpu->index)))
             score = -1;

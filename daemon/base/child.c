@@ -32,6 +32,8 @@ static bool arrange_fds(posix_spawn_file_actions_t *actions, const ChildSpec *sp
             return false;
         posix_spawn_file_actions_adddup2(actions, copies[i], CHILD_FIRST_FD + (int)i);
     }
+    /* The daemon may have inherited others from whoever started it. */
+    posix_spawn_file_actions_addclosefrom_np(actions, CHILD_FIRST_FD + (int)spec->fd_count);
     return true;
 }
 
@@ -177,12 +179,18 @@ void child_enter(const char *role, bool outlives_daemon)
     prctl(PR_SET_NAME, name);
     /* A service manager signals the whole group; the daemon ends its children when it is ready. */
     signal(SIGTERM, SIG_IGN);
-    if (lifeline)
-        g_thread_unref(g_thread_new("lifeline", end_with_lifeline,
-                                    GINT_TO_POINTER(g_ascii_strtoll(lifeline, NULL, 10))));
     if (outlives_daemon || lifeline)
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (!parent || getppid() != g_ascii_strtoll(parent, NULL, 10))
         _exit(1);
+}
+
+void child_watch_lifeline(void)
+{
+    const char *lifeline = g_getenv(LIFELINE_ENVIRONMENT);
+
+    if (lifeline)
+        g_thread_unref(g_thread_new("lifeline", end_with_lifeline,
+                                    GINT_TO_POINTER(g_ascii_strtoll(lifeline, NULL, 10))));
 }

@@ -39,3 +39,6 @@ char *child_reap(Child *child);
 
 /* The child's first act. It dies with the thread that started it, unless it is to outlive it. */
 void child_enter(const char *role, bool outlives_daemon);
+/* A wrapped child ends with the daemon only from here on. This starts a thread, and so comes after
+ * confining. */
+void child_watch_lifeline(void);

@@ -44,6 +44,7 @@ static const Setting SETTINGS[] = {
     {"daemon.simulate_memory", KIND_SIZES, AT(simulate_memory), .least = 64 * MIB,
      .most = 1024 * GIB},
     {"daemon.isolation", KIND_CHOICE, AT(isolation), .choices = "process, thread"},
+    {"daemon.confinement", KIND_CHOICE, AT(confinement), .choices = "auto, required, off"},
     {"daemon.spares", KIND_COUNT, AT(policy.spares), .most = 16},
     {"daemon.spin", KIND_CHOICE, AT(spin), .choices = "auto, on, off"},
     {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = CENTURY_NS, LIVE},

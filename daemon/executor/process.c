@@ -3,6 +3,7 @@
 
 #include "daemon/base/child.h"
 #include "daemon/base/doze.h"
+#include "daemon/confine/confine.h"
 #include "daemon/device/driver.h"
 #include "daemon/executor/locate/locate.h"
 #include "protocol/shm.h"
@@ -48,6 +49,15 @@ static ExecutorKind kind_named(const char *name)
     return kind;
 }
 
+static bool open_driver(Needs *needs, GError **error)
+{
+    needs->dump_directory = locate_directory();
+    if (!confine_begin(needs, error))
+        return false;
+    child_watch_lifeline();
+    return driver_open(needs->driver, error);
+}
+
 int executor_child_main(char **arguments)
 {
     g_autoptr(GError) error = NULL;
@@ -56,9 +66,10 @@ int executor_child_main(char **arguments)
                    .own_doorbell = CHILD_FIRST_FD + 2,
                    .worker_doorbell = CHILD_FIRST_FD + 3};
     ExecutorKind kind = kind_named(arguments[4]);
+    Needs needs = {.driver = arguments[0], .uses_gpu = true, .dumps_core = kind == EXECUTOR_LOCATE};
 
     if (!end.wire || (kind == EXECUTOR_LOCATE && !locate_begin(end.wire, &error)) ||
-        !driver_open(arguments[0], &error)) {
+        !open_driver(&needs, &error)) {
         locate_remove_pipe();
         g_printerr("%s\n", error ? error->message : "cannot map the executor's rings");
         return 1;
@@ -67,6 +78,10 @@ int executor_child_main(char **arguments)
 
     Executor *executor =
         executor_new(&end, kind, arguments[1], g_str_equal(arguments[2], "simulated"));
+    if (!confine_finish(&needs, &error)) {
+        g_printerr("%s\n", error->message);
+        _exit(1);
+    }
     run(executor, g_str_equal(arguments[3], "spin"));
     /* The driver's exit handlers could wait for a kernel that is still running. */
     if (!executor_can_be_freed(executor))

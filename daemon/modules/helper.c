@@ -3,6 +3,7 @@
 #include "daemon/modules/compilers.h"
 
 #include "daemon/base/child.h"
+#include "daemon/confine/confine.h"
 #include "daemon/device/driver.h"
 #include "protocol/shm.h"
 
@@ -104,7 +105,7 @@ static bool enter_context(const char *driver, const char *uuid, GError **error)
     return true;
 }
 
-static CompileReply compile_in_context(const char *driver, const CompileRequest *request, char *ptx)
+static CompileReply compile_in_context(const CompileRequest *request, char *ptx)
 {
     static char log[LINKER_LOG_BYTES];
     CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -116,8 +117,7 @@ static CompileReply compile_in_context(const char *driver, const CompileRequest 
     CompileReply reply;
 
     log[0] = '\0';
-    if (!enter_context(driver, request->uuid, &error) ||
-        !driver_check(cu.LinkCreate(2, options, values, &link), "cuLinkCreate", &error))
+    if (!driver_check(cu.LinkCreate(2, options, values, &link), "cuLinkCreate", &error))
         return excuse(error->message);
 
     CUresult result = cu.LinkAddData(link, CU_JIT_INPUT_PTX, ptx, request->ptx_bytes + 1,
@@ -147,18 +147,28 @@ static void step_back(void)
 
 int compiler_child_main(char **arguments)
 {
-    bool alone = open_compiler(arguments[0]);
+    const char *driver = arguments[0];
+    bool alone = open_compiler(driver), is_confined = false;
+    bool needs_driver = !alone || !g_str_equal(driver, DRIVER_LIBRARY);
+    Needs needs = {.driver = needs_driver ? driver : NULL, .uses_gpu = !alone};
+    g_autoptr(GError) refusal = NULL;
     CompileRequest request;
 
     step_back();
+    confine_begin(&needs, &refusal);
     while (recv(SOCKET_FD, &request, sizeof request, 0) == sizeof request) {
         g_autofree char *ptx = g_malloc0(request.ptx_bytes + 1);
+        g_autoptr(GError) error = NULL;
+        CompileReply reply;
 
         if (!shm_read(FILE_FD, ptx, request.ptx_bytes, 0))
             return 1;
-
-        CompileReply reply =
-            alone ? compile_alone(&request, ptx) : compile_in_context(arguments[0], &request, ptx);
+        if (!refusal && (alone || enter_context(driver, request.uuid, &error)) && !is_confined)
+            is_confined = confine_finish(&needs, &refusal);
+        if (refusal || error)
+            reply = excuse((refusal ?: error)->message);
+        else
+            reply = alone ? compile_alone(&request, ptx) : compile_in_context(&request, ptx);
         send(SOCKET_FD, &reply, sizeof reply, MSG_NOSIGNAL);
     }
     return 0;

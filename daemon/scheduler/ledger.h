@@ -16,6 +16,8 @@ typedef struct {
     uint64_t resident_bytes;
     uint64_t flight_bytes;
     uint64_t passing_bytes; /* the part of that for jobs that passed one waiting for memory */
+    /* How much more than all this NVML last showed in use, if that is since the last measuring. */
+    int64_t unseen_bytes;
 } Ledger;
 
 /* What is allowed for one executor's context. */
@@ -48,10 +50,29 @@ static inline uint64_t ledger_idle_room_bytes(const Ledger *ledger)
            MIN(ledger->other_bytes + ledger->resident_bytes, ledger->total_bytes);
 }
 
+/* The same, allowing for what other programs are known to have done since. It may include what
+ * executors have cached, so it is for preferring a GPU, and not for refusing a job. */
+static inline uint64_t ledger_likely_room_bytes(const Ledger *ledger)
+{
+    int64_t room_bytes = (int64_t)ledger_idle_room_bytes(ledger) - ledger->unseen_bytes;
+
+    return CLAMP(room_bytes, 0, (int64_t)ledger->total_bytes);
+}
+
+/* `free_bytes` was read at any time. A difference that a context could explain is ignored. */
+static inline void ledger_glimpse(Ledger *ledger, uint64_t free_bytes)
+{
+    int64_t unseen_bytes = (int64_t)ledger_room_bytes(ledger) - (int64_t)free_bytes;
+    bool is_slight = ABS(unseen_bytes) <= 2 * (int64_t)ledger_context_bytes(ledger->total_bytes);
+
+    ledger->unseen_bytes = is_slight ? 0 : unseen_bytes;
+}
+
 /* An allocation failed, so what was last measured is wrong. */
 static inline void ledger_note_shortage(Ledger *ledger)
 {
     ledger->other_bytes = ledger->total_bytes;
+    ledger->unseen_bytes = 0;
 }
 
 /* `free_bytes` was read while no job's memory was allocated or cached. */
@@ -59,4 +80,5 @@ static inline void ledger_measure(Ledger *ledger, uint64_t free_bytes)
 {
     ledger->other_bytes =
         ledger->total_bytes - MIN(free_bytes + ledger->resident_bytes, ledger->total_bytes);
+    ledger->unseen_bytes = 0;
 }

@@ -8,6 +8,7 @@
 #include "daemon/server/connections.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/leases.h"
+#include "daemon/server/real_use.h"
 #include "daemon/server/supervision.h"
 #include "daemon/server/telemetry.h"
 #include "daemon/server/trace.h"
@@ -376,6 +377,9 @@ static void serve(Server *server, const ServerSpec *spec)
                                             .forget = forget_module,
                                             .data = &server->admission});
     server->usage = usage_new(&server->admission);
+    server->real_use =
+        real_use_new(&server->admission, &server->loop,
+                     spec->executors.simulated ? spec->executors.library : NVML_LIBRARY);
     vigil_start(server);
     server->detached = detached_new(&server->admission);
     spec->ready(spec->data);
@@ -384,6 +388,7 @@ static void serve(Server *server, const ServerSpec *spec)
 
     supervision_stop(server);
     vigil_stop(server);
+    real_use_free(server->real_use);
     timer_cancel(&server->drain_timer);
     names_clear(&server->admission);
     uv_prepare_stop(&server->before_poll);

@@ -16,6 +16,7 @@
 #include "daemon/server/channel.h"
 #include "daemon/server/drain.h"
 #include "daemon/server/leases.h"
+#include "daemon/server/real_use.h"
 #include "daemon/server/status.h"
 #include "daemon/server/trace.h"
 
@@ -173,6 +174,18 @@ static bool handle_release(Request *request, GError **error)
            handles_release(request->client, id, error) && request_succeed(request);
 }
 
+/* One that could go to several GPUs must not be sent to one that another program has filled. */
+static bool handle_resident(Request *request, GError **error)
+{
+    Server *server = connection_of(request->client)->server;
+    bool is_placed = server->devices->count == 1 || json_get(request->message, "device") ||
+                     json_get(request->message, "beside");
+
+    if (is_placed)
+        return resident_create(request, error);
+    return real_use_refresh(server->real_use, request, resident_create, error);
+}
+
 typedef struct {
     const char *op;
     const char *keys; /* those that it takes beside "op", "id" and "reply", each between spaces */
@@ -185,7 +198,7 @@ static const Operation OPERATIONS[] = {
     {"doorbell", "", .handle = handle_doorbell},
     {"region", "", .handle = handle_region},
     {"module", " region offset size ", .handle = handle_module},
-    {"resident", " size beside device name note ", .handle = resident_create},
+    {"resident", " size beside device name note ", .handle = handle_resident},
     {"open", " name ", .handle = names_open},
     {"remove", " name uid ", .handle = names_remove},
     {"residents", "", .handle = names_list},

@@ -62,6 +62,7 @@ typedef struct {
     GQueue leases;
 
     struct Usage *usage;
+    struct RealUse *real_use;
 
     uv_signal_t child_signal;
     uv_fs_event_t socket_directory;

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "daemon/config/config.h"
+#include "daemon/confine/confine.h"
 #include "daemon/server/listener.h"
 #include "daemon/worker/executor_proxy.h"
 
 typedef struct {
     const Config *config;
     const DeviceList *devices;
+    const Confinement *confinement;
     ExecutorOptions executors;
     unsigned spare_cores; /* for clients to spin on */
     Listener *listener;

@@ -2,10 +2,12 @@
 
 #include "daemon/base/list.h"
 #include "daemon/detached/requests.h"
+#include "daemon/server/real_use.h"
 #include "daemon/server/telemetry.h"
 #include "daemon/server/usage.h"
 #include "daemon/server/waiting.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #define MAX_LISTED_JOBS 10000
@@ -76,10 +78,45 @@ static GpuCopy copy_gpu(const Gpu *gpu)
     return copy;
 }
 
+static void add_health(cJSON *object, const Gpu *gpu, const GpuUse *use)
+{
+    const char *health = "ok", *remedy = "";
+    g_autofree char *reason = NULL;
+
+    if (gpu->sickness) {
+        health = "set_aside";
+        reason = g_strdup(gpu->sickness);
+        remedy = gpu->remedy;
+    } else if (use && use->is_full) {
+        health = "full";
+        reason = g_strdup_printf(
+            "other programs hold %" PRIu64 " MiB of it, and %" PRIu64 " MiB are free",
+            use->others_bytes >> 20, (gpu->ledger.total_bytes - use->used_bytes) >> 20);
+        remedy = "end the programs that fill it, which `nvidia-smi` lists";
+    }
+    cJSON_AddStringToObject(object, "health", health);
+    cJSON_AddStringToObject(object, "reason", reason ?: "");
+    cJSON_AddStringToObject(object, "remedy", remedy);
+}
+
+/* Without NVML, executors do the measuring, and their last measure includes themselves. */
+static void add_use(cJSON *object, const Gpu *gpu, const GpuUse *use)
+{
+    uint64_t counted_bytes =
+        gpu->executors.length ? ledger_used_bytes(&gpu->ledger) : gpu->ledger.resident_bytes;
+
+    json_add_uint(object, "memory_used_bytes", use ? use->used_bytes : counted_bytes);
+    if (use)
+        json_add_uint(object, "others_bytes", use->others_bytes);
+    if (use && use->busy_percent >= 0)
+        json_add_uint(object, "utilization_percent", use->busy_percent);
+}
+
 /* Frees what the copy holds. */
 static void add_gpu(cJSON *array, GpuCopy *copy, const Connection *asker, int64_t now_ns)
 {
     const Gpu *gpu = &copy->gpu;
+    const GpuUse *use = real_use_of(asker->server->real_use, gpu->index);
     cJSON *object = report_device(&gpu->device, gpu->index);
     cJSON *list = cJSON_CreateArray();
     int64_t uncounted_ns = copy->running ? MAX(now_ns - gpu->clocks_ns, 0) : 0;
@@ -94,15 +131,10 @@ static void add_gpu(cJSON *array, GpuCopy *copy, const Connection *asker, int64_
         if (executor->account && may_see(asker, executor->account))
             json_add_uint(entry, "uid", executor->account->uid);
     }
-    cJSON_AddStringToObject(object, "health", gpu->sickness ? "set_aside" : "ok");
-    cJSON_AddStringToObject(object, "reason", gpu->sickness ?: "");
-    cJSON_AddStringToObject(object, "remedy", gpu->sickness ? gpu->remedy : "");
+    add_health(object, gpu, use);
     cJSON_AddBoolToObject(object, "one_context", gpu->one_context);
     cJSON_AddBoolToObject(object, "draining", copy->draining);
-    /* Executors do the measuring, and their last measure includes themselves. */
-    json_add_uint(object, "memory_used_bytes",
-                  gpu->executors.length ? ledger_used_bytes(&gpu->ledger)
-                                        : gpu->ledger.resident_bytes);
+    add_use(object, gpu, use);
     json_add_uint(object, "resident_bytes", gpu->ledger.resident_bytes);
     json_add_uint(object, "running", copy->running);
     json_add_uint(object, "jobs_ended", gpu->jobs_ended);
@@ -190,6 +222,17 @@ static void add_scheduler(cJSON *reply, const Connection *asker)
     }
 }
 
+static void add_confinement(cJSON *object, const Confinement *confinement)
+{
+    for (Layer layer = 0; layer < LAYER_COUNT; layer++) {
+        cJSON *entry = cJSON_AddObjectToObject(object, layer_name(layer));
+
+        cJSON_AddBoolToObject(entry, "in_force", confinement_has(confinement, layer));
+        cJSON_AddStringToObject(entry, "reason", confinement->lacks[layer].reason);
+        cJSON_AddStringToObject(entry, "remedy", confinement->lacks[layer].remedy);
+    }
+}
+
 static cJSON *report_status_new(const Connection *asker)
 {
     const Server *server = asker->server;
@@ -201,6 +244,8 @@ static cJSON *report_status_new(const Connection *asker)
     json_add_uint(reply, "uptime_s", (clock_now_ns() - server->started_ns) / NS_PER_S);
     cJSON_AddStringToObject(reply, "isolation",
                             server->config->isolation == ISOLATION_THREAD ? "thread" : "process");
+    add_confinement(cJSON_AddObjectToObject(reply, "confinement"), server->spec->confinement);
+    cJSON_AddStringToObject(reply, "nvml_error", real_use_failure(server->real_use));
     cJSON_AddBoolToObject(reply, "simulated", server->config->simulate > 0);
     cJSON_AddBoolToObject(reply, "spinning", server->spin);
     cJSON_AddBoolToObject(reply, "draining",
@@ -219,13 +264,13 @@ static cJSON *report_status_new(const Connection *asker)
     return reply;
 }
 
-bool report_status(Request *request, GError **error G_GNUC_UNUSED)
+static bool answer_status(Request *request, GError **error G_GNUC_UNUSED)
 {
     request_reply(request, report_status_new(connection_of(request->client)));
     return true;
 }
 
-bool report_metrics(Request *request, GError **error G_GNUC_UNUSED)
+static bool answer_metrics(Request *request, GError **error G_GNUC_UNUSED)
 {
     const Connection *asker = connection_of(request->client);
     cJSON *reply = report_status_new(asker);
@@ -234,6 +279,18 @@ bool report_metrics(Request *request, GError **error G_GNUC_UNUSED)
     usage_report(asker->server->usage, request->client, cJSON_AddArrayToObject(reply, "usage"));
     request_reply(request, reply);
     return true;
+}
+
+bool report_status(Request *request, GError **error)
+{
+    return real_use_refresh(connection_of(request->client)->server->real_use, request,
+                            answer_status, error);
+}
+
+bool report_metrics(Request *request, GError **error)
+{
+    return real_use_refresh(connection_of(request->client)->server->real_use, request,
+                            answer_metrics, error);
 }
 
 bool report_usage(Request *request, GError **error G_GNUC_UNUSED)

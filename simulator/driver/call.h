@@ -108,6 +108,10 @@ CUresult object_destroy(Kind kind, const void *handle, CUresult missing);
 int device_index(CUdevice ordinal);
 int device_at(const CUmemLocation *location);
 uint64_t device_capacity(int device);
+/* From GPUQ_SIM_DEVICES. Says on stderr what is wrong with it. */
+bool devices_read(void);
+/* By an index, or as much of a UUID as makes it unique, whether or not it is visible; or -1. */
+int device_named(const char *name);
 /* As 90 for sm_90. */
 int device_attribute(CUdevice_attribute attribute);
 unsigned device_architecture(int device);

@@ -57,11 +57,12 @@ static const int attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
 };
 /* clang-format on */
 
-static bool read_capacities(void)
+bool devices_read(void)
 {
     const char *text = g_getenv("GPUQ_SIM_DEVICES");
     g_auto(GStrv) sizes = g_strsplit(text ? text : "", ",", -1);
 
+    device_count = 0;
     for (char **size = sizes; *size; size++) {
         if (device_count == MAX_DEVICES ||
             !g_ascii_string_to_unsigned(*size, 10, 1, UINT64_C(1) << 44,
@@ -96,8 +97,7 @@ int device_attribute(CUdevice_attribute attribute)
     return attributes[attribute];
 }
 
-/* An index, or as much of a UUID as makes it unique. */
-static int device_named(const char *name)
+int device_named(const char *name)
 {
     int64_t found = -1;
 
@@ -149,9 +149,9 @@ CUresult cuInit(unsigned Flags)
     if (outcome == CUDA_ERROR_NOT_INITIALIZED)
         dump_start();
     if (outcome == CUDA_ERROR_NOT_INITIALIZED)
-        outcome = !read_capacities() || !faults_load() ? CUDA_ERROR_INVALID_VALUE
-                  : !ledger_open()                     ? CUDA_ERROR_OPERATING_SYSTEM
-                                                       : select_visible();
+        outcome = !devices_read() || !faults_load() ? CUDA_ERROR_INVALID_VALUE
+                  : !ledger_open()                  ? CUDA_ERROR_OPERATING_SYSTEM
+                                                    : select_visible();
     if (outcome == CUDA_SUCCESS)
         call_set_initialized();
     return outcome;

@@ -1,4 +1,5 @@
 #include "simulator/driver/faults.h"
+#include "protocol/simulator.h"
 #include "simulator/driver/ledger.h"
 #include "simulator/machine/grid.h"
 
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef enum {
@@ -115,6 +117,18 @@ bool faults_load(void)
     return valid;
 }
 
+void gpuqSimListFiles(void (*visit)(const char *path, bool is_created, void *data), void *data)
+{
+    const char *state = g_getenv("GPUQ_SIM_STATE");
+
+    if (ledger_open() && state)
+        visit(state, false, data);
+    faults_load();
+    for (int i = 0; i < rule_count; i++)
+        if (rules[i].fired_path)
+            visit(rules[i].fired_path, true, data);
+}
+
 /* Counts an occasion for the rule, if this is one, and says whether the rule acts on it. */
 static bool fires(const Rule *rule, int device)
 {
@@ -122,12 +136,9 @@ static bool fires(const Rule *rule, int device)
         (rule->while_path && access(rule->while_path, F_OK) != 0) ||
         (rule->nth > 0 && ++*ledger_fault_counter(rule - rules) != (uint64_t)rule->nth))
         return false;
-    if (rule->fired_path) {
-        int fd = open(rule->fired_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-
-        if (fd >= 0)
-            close(fd);
-    }
+    /* Unlike open(), this needs no right to the contents of the directory's files. */
+    if (rule->fired_path)
+        mknod(rule->fired_path, S_IFREG | 0666, 0);
     return true;
 }
 
@@ -160,9 +171,12 @@ static void crash(void)
 
 CUresult faults_at_call(const char *name, int device, const char *ptx)
 {
+    /* A rule for every call leaves NVML alone, so that watching a daemon changes no count. */
+    bool is_cuda = !g_str_has_prefix(name, "nvml");
+
     faults_load();
     for (const Rule *rule = rules; rule < rules + rule_count; rule++) {
-        if (rule->action > ACTION_HANG || (rule->call && !names(rule->call, name)) ||
+        if (rule->action > ACTION_HANG || !(rule->call ? names(rule->call, name) : is_cuda) ||
             !rule->marker != !ptx || (ptx && !strstr(ptx, rule->marker)) || !fires(rule, device))
             continue;
         if (rule->action == ACTION_SLOW) {

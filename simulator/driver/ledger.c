@@ -28,6 +28,7 @@ typedef struct {
     int32_t device;
     uint64_t bytes;
     uint64_t offset; /* Of exported memory; zero in a process's own account. */
+    int32_t pid;     /* Whose own account it is. */
 } Account;
 
 typedef struct {
@@ -181,7 +182,7 @@ bool ledger_charge(int device, uint64_t bytes, uint64_t capacity)
     table_lock();
     if (!own[device]) {
         sweep();
-        own[device] = open_account(state_fd, (Account){.device = device});
+        own[device] = open_account(state_fd, (Account){.device = device, .pid = getpid()});
     }
 
     bool granted = own[device] && has_room(device, bytes, capacity);
@@ -210,6 +211,25 @@ uint64_t ledger_used(int device)
 
     table_unlock();
     return bytes;
+}
+
+unsigned ledger_list_processes(int device, NvmlProcess *processes, unsigned room)
+{
+    unsigned count = 0;
+
+    table_lock();
+    sweep();
+    for (uint64_t i = 0; i < state->account_count; i++) {
+        const Account *account = &state->accounts[i];
+
+        if (account->state != ACCOUNT_OPEN || account->device != device || !account->pid)
+            continue;
+        if (count < room)
+            processes[count] = (NvmlProcess){.pid = account->pid, .used_bytes = account->bytes};
+        count++;
+    }
+    table_unlock();
+    return count;
 }
 
 void ledger_sweep(void)
@@ -249,7 +269,7 @@ bool ledger_create_holding(Holding *holding, int device, uint64_t bytes, uint64_
     sweep();
     *holding = (Holding){fd, device, end_of_memory(), bytes};
     if (has_room(device, bytes, capacity) && grow_file(holding->offset + bytes))
-        account = open_account(fd, (Account){0, device, bytes, holding->offset});
+        account = open_account(fd, (Account){0, device, bytes, holding->offset, 0});
     table_unlock();
 
     /* The description's position tells whoever imports it which account is its own. */

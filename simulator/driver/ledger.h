@@ -2,6 +2,8 @@
  * counters of injected faults. Any thread may call these functions. */
 #pragma once
 
+#include "protocol/nvml.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -27,6 +29,8 @@ bool ledger_claim(int device);
 bool ledger_charge(int device, uint64_t bytes, uint64_t capacity);
 void ledger_refund(int device, uint64_t bytes);
 uint64_t ledger_used(int device);
+/* Returns how many there are, which may be more than `room`. Exported memory is nobody's. */
+unsigned ledger_list_processes(int device, NvmlProcess *processes, unsigned room);
 
 bool ledger_create_holding(Holding *holding, int device, uint64_t bytes, uint64_t capacity);
 /* Describes the holding behind a descriptor, which stays the caller's. */

@@ -52,7 +52,8 @@ with gpuq.connect() as gpu:
         assert Path(f"/proc/{pid}/exe").resolve() == home / "bin/gpuqd"
         assert Path(gpuq.__file__).resolve().is_relative_to(home)
         assert (Path(gpuq.__file__).parent / "py.typed").exists()
-        for process, library in (pid, "libuv"), (pid, "libglib"), ("self", "libcjson"):
+        loaded = (pid, "libuv"), (pid, "libglib"), (pid, "libseccomp"), ("self", "libcjson")
+        for process, library in loaded:
             lines = Path(f"/proc/{process}/maps").read_text().splitlines()
             assert str(home) in next(line for line in lines if library in line)
     finally:
@@ -64,7 +65,7 @@ index = dict(line.split(": ") for line in licences["INDEX.txt"].splitlines())
 bundled = {
     file.name: file.read_binary() for file in files if re.match(r"lib(?!gpuq).*\.so", file.name)
 }
-assert bundled and "gpuqd authors" in licences["LICENSE"]
+assert "libseccomp.so.2" in index and "gpuqd authors" in licences["LICENSE"]
 assert "Redistributions in binary form" in licences["cccl.txt"] and "cub/" in licences["cccl.txt"]
 for contents in bundled.values():
     # A library is there under its own name too, and the index has its soname.

@@ -12,6 +12,8 @@
 #define DESCRIPTORS_PER_EXECUTOR 4
 /* Its socket, file and pidfd. It lingers for a while after its last module. */
 #define DESCRIPTORS_PER_COMPILER 3
+/* Likewise, for the process that reads NVML. */
+#define DESCRIPTORS_PER_GAUGE 3
 #define SHOWN_LOG_BYTES 8192
 
 static char latest_log[PATH_MAX];
@@ -131,7 +133,7 @@ void daemon_spawn(Daemon *daemon, const DaemonSpec *spec)
     close(log);
 }
 
-/* Those that are not an executor's or a compiler's, or -1 while they are changing. */
+/* Those that are not an executor's, a compiler's or a gauge's, or -1 while they are changing. */
 static int count_own_descriptors(const Daemon *daemon)
 {
     g_autofree char *list = process_descriptors(daemon->pid);
@@ -141,6 +143,7 @@ static int count_own_descriptors(const Daemon *daemon)
         return -1;
     return (int)(count_occurrences(list, "\n") -
                  DESCRIPTORS_PER_EXECUTOR * count_occurrences(list, "gpuqd-output") -
+                 DESCRIPTORS_PER_GAUGE * count_occurrences(list, "gpuqd-gauge") -
                  DESCRIPTORS_PER_COMPILER * count_occurrences(list, "gpuqd-compiler"));
 }
 

@@ -150,6 +150,36 @@ static void check_daemon(Visit *visit, const cJSON *status)
         check_driver(visit, true);
 }
 
+static void check_confinement(Visit *visit, const cJSON *confinement)
+{
+    static const struct {
+        const char *name, *denies;
+    } LAYERS[] = {
+        {"landlock", "the store, users' files and other processes' memory"},
+        {"seccomp", "new sockets and programs, and signalling or tracing other processes"},
+    };
+
+    for (size_t i = 0; confinement && i < G_N_ELEMENTS(LAYERS); i++) {
+        const cJSON *layer = member(confinement, LAYERS[i].name);
+
+        if (member_is_true(layer, "in_force"))
+            note(visit, PASSED, LAYERS[i].name, NULL, "keeps executors and compilers from %s",
+                 LAYERS[i].denies);
+        else
+            note(visit, WARNED, LAYERS[i].name, member_text(layer, "remedy"),
+                 "does not keep executors from %s: %s", LAYERS[i].denies,
+                 member_text(layer, "reason"));
+    }
+}
+
+static void check_nvml(Visit *visit, const char *failure)
+{
+    if (*failure)
+        note(visit, WARNED, "nvml",
+             "see whether `nvidia-smi` works; a container needs the driver capability `utility`",
+             "what other programs use may not be shown: %s", failure);
+}
+
 static gpuq_job *known_job(gpuq_client *client, const char *uuid, const uint32_t *in, uint32_t *out)
 {
     gpuq_job *job = gpuq_job_new(client);
@@ -168,7 +198,7 @@ static gpuq_job *known_job(gpuq_client *client, const char *uuid, const uint32_t
     return job;
 }
 
-static void check_gpu(Visit *visit, const cJSON *device)
+static void check_gpu(Visit *visit, const cJSON *device, bool is_paused)
 {
     static const char HARDWARE[] = "look for Xid errors in `dmesg`, and at `nvidia-smi -q`";
     g_autofree char *subject = g_strdup_printf("GPU %.0f", member_number(device, "index"));
@@ -178,13 +208,25 @@ static void check_gpu(Visit *visit, const cJSON *device)
     if (member_text(device, "reason")[0]) {
         const char *remedy = member_text(device, "remedy");
 
-        note(visit, FAILED, subject, *remedy ? remedy : HARDWARE, "is set aside: %s",
+        note(visit, FAILED, subject, *remedy ? remedy : HARDWARE, "is %s: %s",
+             g_str_equal(member_text(device, "health"), "full") ? "full" : "set aside",
              member_text(device, "reason"));
         return;
     }
     if (member_is_true(device, "one_context"))
         note(visit, WARNED, subject, "nvidia-smi -c DEFAULT, and then restart the daemon",
              "its compute mode allows one context, so executors take turns, which is slow");
+    if (is_paused) {
+        note(visit, FAILED, subject, "gpuq resume", "was not tried, as the daemon is paused");
+        return;
+    }
+    if (member_is_true(device, "draining")) {
+        g_autofree char *fix =
+            g_strdup_printf("gpuq resume --device %.0f", member_number(device, "index"));
+
+        note(visit, WARNED, subject, fix, "was not tried, as it is draining");
+        return;
+    }
     for (unsigned i = 0; i < VALUES; i++)
         in[i] = g_random_int();
 
@@ -225,8 +267,10 @@ static bool run(Command *command, GError **error)
     if (status) {
         check_socket(&visit, path);
         check_daemon(&visit, status);
+        check_confinement(&visit, member(status, "confinement"));
+        check_nvml(&visit, member_text(status, "nvml_error"));
         cJSON_ArrayForEach(device, member(status, "devices"))
-            check_gpu(&visit, device);
+            check_gpu(&visit, device, member_is_true(status, "paused"));
     } else {
         explain_refusal(&visit, path, refusal);
         if (refusal->code == GPUQ_DISCONNECTED) {

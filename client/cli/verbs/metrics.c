@@ -27,10 +27,12 @@ static const Metric MODULE_METRICS[] = {
     {0},
 };
 static const Metric GPU_METRICS[] = {
-    {"gpu_healthy", "1 if the GPU takes jobs, 0 if it is set aside.", "healthy", 1},
+    {"gpu_healthy", "1 if the GPU takes jobs, 0 if it is set aside or full.", "healthy", 1},
     {"gpu_draining", "1 while the GPU is being drained.", "draining", 1},
     {"gpu_memory_bytes", "The GPU's memory.", "memory_bytes", 1},
-    {"gpu_memory_used_bytes", "Memory that is not free for jobs.", "memory_used_bytes", 1},
+    {"gpu_memory_used_bytes", "Memory in use, by any program.", "memory_used_bytes", 1},
+    {"gpu_memory_others_bytes", "Memory in use by other programs.", "others_bytes", 1},
+    {"gpu_utilization_ratio", "Recent share of time with any program's kernel.", "utilization_percent", 1e-2},
     {"gpu_resident_bytes", "Memory held for residents.", "resident_bytes", 1},
     {"gpu_jobs_running", "Jobs in flight on the GPU.", "running", 1},
     {"gpu_jobs_ended_total", "Jobs that ended on the GPU.", "jobs_ended", 1},
@@ -132,10 +134,22 @@ static void print_gpus(const cJSON *devices)
         cJSON_ArrayForEach(device, devices) {
             g_autofree char *index = g_strdup_printf("%.0f", member_number(device, "index"));
 
+            /* What was not measured is not 0. */
+            if (!member(device, metric->key))
+                continue;
             print_sample(metric->name, value_of(metric, device), "gpu", index, "uuid",
                          member_text(device, "uuid"), NULL);
         }
     }
+}
+
+static void print_confinement(const cJSON *confinement)
+{
+    const cJSON *layer;
+
+    describe("confined", "gauge", "1 if that layer confines executors and compilers.");
+    cJSON_ArrayForEach(layer, confinement)
+        print_sample("confined", member_is_true(layer, "in_force"), "layer", layer->string, NULL);
 }
 
 static void print_users(const cJSON *users)
@@ -168,6 +182,7 @@ static bool run(Command *command, GError **error)
                  member_text(report, "isolation"), "simulated",
                  member_is_true(report, "simulated") ? "true" : "false", NULL);
     print_plain(DAEMON_METRICS, report);
+    print_confinement(member(report, "confinement"));
     print_jobs(member(report, "jobs"));
     describe("job_stage_seconds", "histogram", "Time that accepted jobs spent in each stage.");
     cJSON_ArrayForEach(stage, member(report, "stages"))

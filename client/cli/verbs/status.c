@@ -14,6 +14,18 @@ static void print_daemon(const cJSON *status)
                member_is_true(status, "paused") ? ", paused" : "");
 }
 
+/* An older daemon has no such member, and confines nothing. */
+static void print_confinement(const cJSON *confinement)
+{
+    g_autoptr(GString) layers = g_string_new(NULL);
+    const cJSON *layer;
+
+    cJSON_ArrayForEach(layer, confinement)
+        g_string_append_printf(layers, "%s%s %s", layers->len ? ", " : "", layer->string,
+                               member_is_true(layer, "in_force") ? "on" : "off");
+    print_line(stdout, "Confined: %s", layers->len ? layers->str : "no");
+}
+
 static void print_totals(const cJSON *status)
 {
     const cJSON *jobs = member(status, "jobs"), *modules = member(status, "modules"), *count;
@@ -35,9 +47,9 @@ static void print_totals(const cJSON *status)
 
 static void print_devices(const cJSON *devices)
 {
-    g_autoptr(Table) table =
-        table_new((const char *[]){">GPU", "NAME", ">SM", "HEALTH", ">USED", ">MEMORY", ">RUNNING",
-                                   ">ENDED", ">BUSY", ">RESTARTS", "UUID", "PCI", NULL});
+    g_autoptr(Table) table = table_new((const char *[]){">GPU", "NAME", ">SM", "HEALTH", ">USED",
+                                                        ">OTHERS", ">MEMORY", ">RUNNING", ">ENDED",
+                                                        ">BUSY", ">RESTARTS", "UUID", "PCI", NULL});
     const cJSON *device;
 
     cJSON_ArrayForEach(device, devices) {
@@ -47,6 +59,10 @@ static void print_devices(const cJSON *devices)
         table_cell(table, "%s%s", member_text(device, "health"),
                    member_is_true(device, "draining") ? ", draining" : "");
         table_cell(table, "%s", format_size(member_number(device, "memory_used_bytes")).text);
+        table_cell(table, "%s",
+                   member(device, "others_bytes")
+                       ? format_size(member_number(device, "others_bytes")).text
+                       : "-");
         table_cell(table, "%s", format_size(member_number(device, "memory_bytes")).text);
         table_cell(table, "%.0f", member_number(device, "running"));
         table_cell(table, "%.0f", member_number(device, "jobs_ended"));
@@ -103,6 +119,7 @@ static bool run(Command *command, GError **error)
     g_autoptr(cJSON) status = command_ask(command, "{\"op\":\"status\"}", error);
     if (status && !command->json) {
         print_daemon(status);
+        print_confinement(member(status, "confinement"));
         print_totals(status);
         print_store(member(status, "store"));
         print_devices(member(status, "devices"));

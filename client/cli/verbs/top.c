@@ -103,14 +103,35 @@ static void add_summary(GArray *lines, const cJSON *status)
              member_number(jobs, "compiling"), ok, ended - ok);
 }
 
+static const char *health_of(const cJSON *device)
+{
+    const char *health = member_text(device, "health");
+
+    return member_is_true(device, "draining") && g_str_equal(health, "ok") ? "draining" : health;
+}
+
+/* What NVML says of other programs, if it says anything. */
+static void add_others(Table *table, const cJSON *device)
+{
+    if (member(device, "others_bytes"))
+        table_cell(table, "%s", format_size(member_number(device, "others_bytes")).text);
+    else
+        table_cell(table, "-");
+    if (member(device, "utilization_percent"))
+        table_cell(table, "%.0f%%", member_number(device, "utilization_percent"));
+    else
+        table_cell(table, "-");
+}
+
 static void add_gpus(GArray *lines, const Samples *samples, int columns)
 {
-    static const char FULL[] = "####################", EMPTY[] = "....................";
-    g_autoptr(Table) table = table_new(
-        (const char *[]){">GPU", "NAME", "HEALTH", "LOAD", ">MEMORY", ">RUN", ">JOBS/S", NULL});
-    const cJSON *devices = member(samples->now, "devices"), *device;
+    static const char FULL[] = "##########", EMPTY[] = "..........";
     bool wide = columns >= WIDE_COLUMNS;
-    int cells = wide ? 20 : 8;
+    g_autoptr(Table) table =
+        table_new((const char *[]){">GPU", "NAME", "HEALTH", "LOAD", ">MEMORY", ">RUN", ">JOBS/S",
+                                   wide ? ">OTHERS" : NULL, ">UTIL", NULL});
+    const cJSON *devices = member(samples->now, "devices"), *device;
+    int cells = wide ? 10 : 8;
 
     cJSON_ArrayForEach(device, devices) {
         double load = MIN(rate(samples, device, "busy_ms"), 1);
@@ -120,12 +141,14 @@ static void add_gpus(GArray *lines, const Samples *samples, int columns)
         name += g_str_has_prefix(name, "NVIDIA ") ? strlen("NVIDIA ") : 0;
         table_cell(table, "%.0f", member_number(device, "index"));
         table_cell(table, "%.*s", (int)text_fit(name, wide ? 24 : 14), name);
-        table_cell(table, "%s", member_text(device, "health"));
+        table_cell(table, "%s", health_of(device));
         table_cell(table, "%.*s%.*s %3.0f%%", filled, FULL, cells - filled, EMPTY, 100 * load);
         table_cell(table, "%.1f/%.1f GiB", member_number(device, "memory_used_bytes") / (1 << 30),
                    member_number(device, "memory_bytes") / (1 << 30));
         table_cell(table, "%.0f", member_number(device, "running"));
         table_cell(table, "%.0f", 1000 * rate(samples, device, "jobs_ended"));
+        if (wide)
+            add_others(table, device);
     }
 
     unsigned row = add_table(lines, table, G_MAXINT, STYLE_PLAIN);

@@ -47,7 +47,7 @@ def client() -> Client:
     """
     gpu = _client()
     try:
-        gpu.request("status")
+        gpu.request("usage")
     except Disconnected:
         return _client(lost=gpu)
     return gpu

@@ -89,6 +89,11 @@ bool locate_begin(Wire *wire, GError **error)
     return true;
 }
 
+const char *locate_directory(void)
+{
+    return process.directory;
+}
+
 void locate_remove_pipe(void)
 {
     if (!process.pipe_path)

@@ -12,6 +12,8 @@
 
 /* Before the driver is opened. */
 bool locate_begin(Wire *wire, GError **error);
+/* Where the driver will make its pipe, or NULL. */
+const char *locate_directory(void);
 /* If the driver could not be opened. */
 void locate_remove_pipe(void);
 /* Once the context has been made, or has failed to be. */
