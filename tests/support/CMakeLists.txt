@@ -38,3 +38,7 @@ if(GPUQ_SANITIZE MATCHES thread)
     target_compile_options(gpuq_sim PRIVATE -fno-sanitize=thread)
     target_compile_options(gpuq_sim_ptx PRIVATE -fno-sanitize=thread)
 endif()
+
+add_library(test_attempts MODULE attempts.c)
+set_target_properties(test_attempts PROPERTIES OUTPUT_NAME attempts LIBRARY_OUTPUT_DIRECTORY ${data})
+target_link_libraries(test_attempts PRIVATE PkgConfig::SECCOMP)
