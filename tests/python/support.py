@@ -32,7 +32,7 @@ class Daemon:
         self.folder = tempfile.TemporaryDirectory(prefix="gpuq-")
         self.socket = f"{self.folder.name}/socket"
         self.command = ["gpuqd", "--socket", self.socket, "--state-dir", self.folder.name]
-        self.command += [] if ON_GPU else ["--simulate", str(gpus)]
+        self.command += [] if ON_GPU or not gpus else ["--simulate", str(gpus)]
         self.command += flags
         self.environment = os.environ | (environment or {})
         self.start()

@@ -86,7 +86,10 @@ def test_a_gpu_without_memory_pools_runs_jobs_of_many_sizes():
 
 
 def executors_cpu_s(gpu):
-    pids = [executor["pid"] for executor in gpu.request("status")["devices"][0]["executors"]]
+    return cpu_s(executor["pid"] for executor in gpu.request("status")["devices"][0]["executors"])
+
+
+def cpu_s(pids):
     stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
     return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
@@ -103,6 +106,20 @@ def test_a_plain_name_costs_no_more_in_a_large_module():
             gpu.flush()
             costs_s.append(executors_cpu_s(gpu))
     assert costs_s[1] < 2 * costs_s[0] + 0.3
+
+
+def test_rising_priorities_on_a_resident_cost_no_more_than_equal_ones():
+    count, costs_s = 20_000, []
+    for rise in 0, 1:
+        with Daemon() as daemon, gpuq.connect(daemon.socket, max_in_flight=count) as gpu:
+            buffer = gpuq.InOut(gpu.resident(1, "i4"))
+            gpu.request("pause")
+            for i in range(count):
+                gpu.submit(FILL.job(buffer, np.int32(i), grid=1, block=1, priority=rise * i))
+            wait_until(lambda: gpu.request("status")["jobs"]["queued"] == count)
+            costs_s.append(cpu_s([daemon.process.pid]))
+            gpu.close(cancel=True)
+    assert costs_s[1] < 3 * costs_s[0] + 0.3
 
 
 def monitors(daemon):

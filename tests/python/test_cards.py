@@ -1,13 +1,15 @@
 """Cards that are old, limited or set up in unusual ways. Only the simulator can be made so."""
 
 import json
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gpuq
 import numpy as np
 import pytest
-from support import CRASH, FILL, ON_GPU, PATIENCE_S, Daemon, fill, nap, wait_until
+from support import CRASH, FILL, ON_GPU, PATIENCE_S, Daemon, fill, jobs, nap, wait_until
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="a card's settings are left alone")
 
@@ -117,6 +119,21 @@ def test_an_old_card_is_left_alone_and_costs_only_the_jobs_pinned_to_it():
         with pytest.raises(gpuq.Error, match="older than Turing"):
             gpu.run(gpuq.Module(OLD_PTX).kernel().job(grid=1, block=1, device=0))
         assert device(gpu)["executors"] == []
+
+
+def test_an_old_card_does_not_keep_tensor_cores_from_the_others():
+    # Simulated GPUs are never given those kernels, so here the simulator passes for the driver, and
+    # the job is only looked at.
+    driver = Path(shutil.which("gpuqd")).parents[1] / "share/tests/driver"
+    environment = {"LD_LIBRARY_PATH": str(driver), "GPUQ_SIM_DEVICES": f"{1 << 30},{1 << 30}"}
+    a = np.ones((512, 512), "f2")
+    with Daemon(None, environment=environment | {"GPUQ_SIM_ARCHITECTURES": "70,80"}) as daemon:
+        cli(daemon, "pause")
+        with gpuq.connect(daemon.socket) as gpu:
+            gpu.submit(gpuq.Job(gpuq.Matmul(a, a)))
+            wait_until(lambda: jobs(gpu))
+            assert "hmma" in jobs(gpu)[0]["kernel"]
+            gpu.close(cancel=True)
 
 
 @pytest.mark.parametrize(

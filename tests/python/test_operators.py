@@ -169,6 +169,15 @@ def test_a_drained_gpu_finishes_its_own_jobs_and_is_let_go(start):
     assert gpu.run(small(device=1)).ok
 
 
+def test_the_doctor_and_top_say_what_is_paused_or_drained(start):
+    machine, _ = start()
+    machine.gpuq("drain", "--device=1")
+    assert "Fix: gpuq resume --device 1" in machine.gpuq("doctor")
+    assert re.search(r"^ +1 .* draining ", machine.gpuq("top", "--once"), re.M)
+    machine.gpuq("pause")
+    assert machine.gpuq("doctor", code=1).count("the daemon is paused") == 2
+
+
 def test_all_of_a_users_jobs_can_be_cancelled(start):
     machine, gpu = start()
     running = gpu.submit(nap())
