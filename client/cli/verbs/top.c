@@ -12,6 +12,7 @@
 #define FIRST_INTERVAL_MS 250
 #define KEY_WAIT_MS 200
 #define WIDE_COLUMNS 100
+#define WIDER_COLUMNS 120
 
 /* Rates come from the difference between two of the daemon's answers. */
 typedef struct {
@@ -125,13 +126,13 @@ static void add_others(Table *table, const cJSON *device)
 
 static void add_gpus(GArray *lines, const Samples *samples, int columns)
 {
-    static const char FULL[] = "##########", EMPTY[] = "..........";
-    bool wide = columns >= WIDE_COLUMNS;
+    static const char FULL[] = "####################", EMPTY[] = "....................";
+    bool wide = columns >= WIDE_COLUMNS, has_others = columns >= WIDER_COLUMNS;
     g_autoptr(Table) table =
         table_new((const char *[]){">GPU", "NAME", "HEALTH", "LOAD", ">MEMORY", ">RUN", ">JOBS/S",
-                                   wide ? ">OTHERS" : NULL, ">UTIL", NULL});
+                                   has_others ? ">OTHERS" : NULL, ">UTIL", NULL});
     const cJSON *devices = member(samples->now, "devices"), *device;
-    int cells = wide ? 10 : 8;
+    int cells = wide ? 20 : 8;
 
     cJSON_ArrayForEach(device, devices) {
         double load = MIN(rate(samples, device, "busy_ms"), 1);
@@ -147,7 +148,7 @@ static void add_gpus(GArray *lines, const Samples *samples, int columns)
                    member_number(device, "memory_bytes") / (1 << 30));
         table_cell(table, "%.0f", member_number(device, "running"));
         table_cell(table, "%.0f", 1000 * rate(samples, device, "jobs_ended"));
-        if (wide)
+        if (has_others)
             add_others(table, device);
     }
 
