@@ -20,7 +20,8 @@ static const char ALLOWED[] =
     "mremap msync munlock munmap set_mempolicy "
     /* Descriptors that it has. */
     "close close_range dup dup2 dup3 fadvise64 fallocate fcntl fdatasync flock fstat fstatfs fsync "
-    "ftruncate getdents64 ioctl lseek pread64 preadv pwrite64 pwritev read readv write writev "
+    "ftruncate getdents getdents64 ioctl lseek pread64 preadv pwrite64 pwritev read readv "
+    "write writev "
     /* Sockets that it has. */
     "getpeername getsockname getsockopt recvfrom recvmsg setsockopt shutdown "
     /* Paths, as far as Landlock allows. None of these changes a file's name, owner or mode. */

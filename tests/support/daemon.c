@@ -217,6 +217,7 @@ void daemon_stop(Daemon *daemon)
     g_assert_false(g_file_test(daemon->socket, G_FILE_TEST_EXISTS));
     g_assert_false(daemon_has_logged(daemon, "gpuqd: error:"));
     g_assert_false(daemon_has_logged(daemon, "Sanitizer:"));
+    g_assert_false(daemon_has_logged(daemon, "Sanitizer has encountered"));
     g_assert_false(daemon_has_logged(daemon, "leaked at cuCtxDestroy"));
 }
 
