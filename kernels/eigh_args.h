@@ -9,7 +9,8 @@ enum {
     EIGH_THREADS = 256,
     EIGH_NARROW_THREADS = 64, /* for kernels in which each thread runs a long loop */
     EIGH_BLOCK_ROWS = 8,      /* that one block updates while tridiagonalising */
-    EIGH_PANEL = 64,          /* reflectors that are applied together */
+    EIGH_PANEL = 64,          /* reflectors that are applied together, and the side of a tile */
+    EIGH_STRIP = 32,          /* elements of a reflector that one block finishes */
 };
 
 /* The caller's arrays. `values` has one row in each matrix, and `vectors.data` may be NULL. */
@@ -35,12 +36,24 @@ typedef enum EighSquare {
     SQUARE_COUNT = SQUARE_BASIS + 2,
 } EighSquare;
 
+/* Until the matrix is tridiagonal, the rows of the two bases hold a panel. V is there twice so that
+ * V' W + W' V is one product. */
+enum {
+    PANEL_V = 0,
+    PANEL_W = PANEL_V + EIGH_PANEL,
+    PANEL_V_AGAIN = PANEL_W + EIGH_PANEL,
+    PANEL_PARTIALS = PANEL_V_AGAIN + EIGH_PANEL,
+};
+
 typedef enum EighVector {
     VECTOR_DIAGONAL, /* and in the end the eigenvalues, in no order */
     VECTOR_OFF_DIAGONAL,
     VECTOR_TAU,
-    VECTOR_PRODUCT, /* two: the matrix times a reflector, in turn */
-    VECTOR_POLE = VECTOR_PRODUCT + 2,
+    VECTOR_PRODUCT,                   /* two: the matrix times a reflector, in turn */
+    VECTOR_HEAD = VECTOR_PRODUCT + 2, /* of each column of a panel */
+    VECTOR_TAIL,                      /* of its latest */
+    VECTOR_DOTS,
+    VECTOR_POLE,
     VECTOR_WEIGHT,
     VECTOR_SORTED_POLE,
     VECTOR_SORTED_WEIGHT,
@@ -49,6 +62,8 @@ typedef enum EighVector {
     VECTOR_COSINE,
     VECTOR_SINE,
     /* These hold integers. */
+    VECTOR_STARTED,  /* blocks of each column's launch */
+    VECTOR_FINISHED, /* strips of each column */
     VECTOR_SOURCE,
     VECTOR_SORTED_SOURCE,
     VECTOR_ROTATED, /* pairs */
@@ -61,7 +76,14 @@ typedef struct EighWork {
     double *memory;
     int32_t n, side;
     int32_t step; /* the column to reduce, or the level of merges */
+    int32_t top;  /* the first column of the panel, or the first after all panels */
 } EighWork;
+
+/* The three kinds of block in the launch for a column of a panel. */
+#define EIGH_STRIPS(work) (((work).side - (work).top) / EIGH_STRIP)
+#define EIGH_DOTS(work) (1 + 2 * ((work).step - (work).top))
+#define EIGH_TILES_ACROSS(work) (((work).side - (work).top) / EIGH_PANEL)
+#define EIGH_TILES(work) (EIGH_TILES_ACROSS(work) * (EIGH_TILES_ACROSS(work) + 1) / 2)
 
 #define EIGH_WORK_ELEMENTS(side) ((int64_t)(side) * ((int64_t)(side)*SQUARE_COUNT + VECTOR_COUNT))
 

@@ -1,35 +1,16 @@
 /* Eigenvalues and eigenvectors of large symmetric matrices, in f64:
  *
  *   measure, load    scale the matrix into scratch memory;
- *   reduce_column    makes it tridiagonal, with one launch for each Householder reflector;
+ *   eigh_panel.cuh   starts to make it tridiagonal, with a launch for each Householder reflector;
+ *   reduce_column    does the rest, once that fits in the cache;
  *   eigh_merge.cuh   solves the tridiagonal matrix by divide and conquer;
  *   scale_panels     lets matrix products apply the reflectors to its eigenvectors;
  *   order, store     sort the results into the caller's arrays. */
 #include "kernels/eigh_merge.cuh"
+#include "kernels/eigh_panel.cuh"
 
 namespace
 {
-
-/* Gives every thread the block's totals, in `totals`. */
-template <int COUNT>
-__device__ void block_sums(const double (&values)[COUNT], double (&totals)[COUNT])
-{
-    __shared__ double partial[COUNT][EIGH_THREADS / 32];
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        const double sum = warp_sum(values[i]);
-        if (threadIdx.x % 32 == 0)
-            partial[i][threadIdx.x / 32] = sum;
-    }
-    __syncthreads();
-    if (threadIdx.x < COUNT) {
-        double total = 0;
-        for (const double sum : partial[threadIdx.x])
-            total += sum;
-        totals[threadIdx.x] = total;
-    }
-    __syncthreads();
-}
 
 __device__ int exponent_of_matrix(const EighEdgeArgs &args)
 {
@@ -65,8 +46,10 @@ template <class T> __device__ void load(const EighEdgeArgs &args)
         row_of(work, SQUARE_WORK, r)[c] = isfinite(x) ? scalbn(x, -exponent) : 0;
         row_of(work, SQUARE_REFLECTORS, r)[c] = 0;
     }
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0) {
         vector_of(work, VECTOR_TAU)[r] = 0;
+        vector_of<int>(work, VECTOR_STARTED)[r] = vector_of<int>(work, VECTOR_FINISHED)[r] = 0;
+    }
 }
 
 /* The row after the last of the eigenvectors is that of the eigenvalues. */
@@ -109,10 +92,10 @@ extern "C" __global__ void __launch_bounds__(EIGH_THREADS) reduce_column(const E
     __shared__ double dot_total[1], totals[ROWS + 1], heads[ROWS + 1];
     const int n = work.n, j = work.step, top = j + 1 + blockIdx.x * ROWS;
     const double *pivot_row = row_of(work, SQUARE_WORK, j);
-    /* The last reflector is always zero, and stands in for the one before the first. */
-    const int previous = j > 0 ? j - 1 : work.side - 1;
+    /* The last reflector is always zero, and stands in for the one before `top`. */
+    const int previous = j > work.top ? j - 1 : work.side - 1;
     const double *v = row_of(work, SQUARE_REFLECTORS, previous);
-    const double *product = j > 0 ? vector_of(work, VECTOR_PRODUCT + previous % 2) : v;
+    const double *product = j > work.top ? vector_of(work, VECTOR_PRODUCT + previous % 2) : v;
     const double tau = vector_of(work, VECTOR_TAU)[previous];
 
     double dot[1] = {};

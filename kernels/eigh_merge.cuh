@@ -5,24 +5,8 @@
  * run in order at each level, for all its merges at once. None has a loop that can fail to end. */
 #pragma once
 
-#include "kernels/eigh_common.cuh"
+#include "kernels/eigh_work.cuh"
 #include "kernels/matmul_tile.cuh"
-
-__device__ inline double *row_of(const EighWork &work, int square, int row)
-{
-    return work.memory + blockIdx.z * EIGH_WORK_ELEMENTS(work.side) +
-           (int64_t(square) * work.side + row) * work.side;
-}
-
-template <class T = double> __device__ T *vector_of(const EighWork &work, int vector)
-{
-    return reinterpret_cast<T *>(row_of(work, SQUARE_COUNT, vector));
-}
-
-__device__ inline int thread_index()
-{
-    return blockIdx.x * blockDim.x + threadIdx.x;
-}
 
 /* The merge that an index of the matrix belongs to. Its arrays are indexed from its own start. The
  * last of a level may have a short second half, or none. */

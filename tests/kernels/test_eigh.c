@@ -311,9 +311,54 @@ static void test_rounds_reuse_their_memory(void)
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
         fill(&a, i, kinds[i]);
     /* Room for two of the three. */
-    assert_ok(run_with_limits(&a, &values, &vectors, (EighLimits){30, 1200000}));
+    assert_ok(run_with_limits(&a, &values, &vectors, (EighLimits){30, 1200000, 64}));
     for (size_t i = 0; i < a.batch; i++)
         check_solution(&a, &values, &vectors, i);
+}
+
+/* Every column but the last 64 or fewer is reduced in a panel. */
+static void run_in_panels(Kind kind, size_t batch, size_t n)
+{
+    g_auto(gpuq_array) a = host_new(GPUQ_F64, batch, n, n, ROW_MAJOR);
+    g_auto(gpuq_array) values = host_new(GPUQ_F64, 1, batch, n, ROW_MAJOR);
+    g_auto(gpuq_array) vectors = host_new(GPUQ_F64, batch, n, n, ROW_MAJOR);
+
+    g_test_message("%s, %zu of %zux%zu", KIND_NAMES[kind], batch, n, n);
+    for (size_t i = 0; i < batch; i++)
+        fill(&a, i, kind);
+    assert_ok(run_with_limits(&a, &values, &vectors, (EighLimits){30, SIZE_MAX, 64}));
+    for (size_t i = 0; i < batch; i++)
+        check_solution(&a, &values, &vectors, i);
+}
+
+static void test_panels_of_every_kind(void)
+{
+    for (Kind kind = 0; kind < KIND_COUNT; kind++)
+        run_in_panels(kind, 1, harness_is_fast() ? 523 : 69);
+}
+
+static void test_panels_of_awkward_sizes(void)
+{
+    run_in_panels(RANDOM, 2, 65);
+    run_in_panels(RANDOM, 1, 128);
+    run_in_panels(RANDOM, 1, 131);
+    /* Far more blocks than a GPU holds at once. */
+    if (harness_is_fast())
+        run_in_panels(RANDOM, 40, 321);
+}
+
+/* Which block of a panel does what depends on timing, which must not show in the result. */
+static void test_bits_do_not_depend_on_the_run(void)
+{
+    size_t n = harness_is_fast() ? 2500 : 70;
+    g_auto(gpuq_array) a = host_new(GPUQ_F64, 1, n, n, ROW_MAJOR);
+    g_auto(gpuq_array) first = host_new(GPUQ_F64, 1, 1, n, ROW_MAJOR);
+    g_auto(gpuq_array) second = host_new(GPUQ_F64, 1, 1, n, ROW_MAJOR);
+
+    fill(&a, 0, RANDOM);
+    assert_ok(run_with_limits(&a, &first, NULL, (EighLimits){30, SIZE_MAX, 64}));
+    assert_ok(run_with_limits(&a, &second, NULL, (EighLimits){30, SIZE_MAX, 64}));
+    g_assert_cmpmem(first.place.host, 8 * n, second.place.host, 8 * n);
 }
 
 static void test_non_convergence_is_reported(void)
@@ -323,7 +368,7 @@ static void test_non_convergence_is_reported(void)
 
     for (size_t i = 0; i < a.batch; i++)
         fill(&a, i, i == 1 ? DIAGONAL : RANDOM);
-    assert_ends(run_with_limits(&a, &values, NULL, (EighLimits){1, 0}), GPUQ_CHECK_FAILED,
+    assert_ends(run_with_limits(&a, &values, NULL, (EighLimits){1, 0, 64}), GPUQ_CHECK_FAILED,
                 "did not converge: 2");
 }
 
@@ -369,6 +414,10 @@ int main(int argc, char **argv)
     g_test_add_func("/eigh/large", test_large);
     g_test_add_func("/eigh/values-alone-and-in-place", test_values_alone_and_in_place);
     g_test_add_func("/eigh/rounds-reuse-their-memory", test_rounds_reuse_their_memory);
+    g_test_add_func("/eigh/panels/every-kind", test_panels_of_every_kind);
+    g_test_add_func("/eigh/panels/awkward-sizes", test_panels_of_awkward_sizes);
+    g_test_add_func("/eigh/panels/bits-do-not-depend-on-the-run",
+                    test_bits_do_not_depend_on_the_run);
     g_test_add_func("/eigh/non-convergence-is-reported", test_non_convergence_is_reported);
     g_test_add_func("/eigh/nan-and-infinity-are-refused", test_nan_and_infinity_are_refused);
     g_test_add_func("/eigh/bad-requests-are-refused", test_bad_requests_are_refused);

@@ -11,7 +11,8 @@ enum {
     MAX_SIDE = 16384
 }; /* each column takes one of a job's steps */
 
-static const EighLimits DEFAULT_LIMITS = {.sweeps_per_value = 30, .work_bytes = (size_t)1 << 30};
+static const EighLimits DEFAULT_LIMITS = {
+    .sweeps_per_value = 30, .work_bytes = (size_t)1 << 30, .cached_side = 1280};
 
 /* `values` is a batch of single rows, and `vectors` is empty if they are not wanted. */
 typedef struct Problem {
@@ -154,13 +155,46 @@ static void launch_threads(const Round *round, const char *name, size_t threads)
     launch_grid(round, &kernel, divide_up(threads, kernel.threads), 1);
 }
 
-static void tridiagonalise(Round *round)
+static gpuq_array block_of(const Round *round, int square, size_t top, size_t left, size_t rows,
+                           size_t columns)
 {
-    const Kernel kernel = {&eigh_large, "reduce_column", 0, EIGH_THREADS, 0};
+    size_t side = round->work.side;
+    gpuq_place place = gpuq_in_buffer(round->memory.buffer,
+                                      ((square * side + top) * side + left) * sizeof(double));
+
+    return (gpuq_array){
+        place, GPUQ_F64, round->problem.a.batch, rows, columns, EIGH_WORK_ELEMENTS(side), side, 1};
+}
+
+static void reduce_panel(Round *round)
+{
+    const Kernel reduce = {&eigh_large, "reduce_in_panel", 0, EIGH_THREADS, 0};
+    const Kernel close = {&eigh_large, "close_panel", 0, EIGH_THREADS, 0};
+    EighWork *work = &round->work;
+    int end = work->top + EIGH_PANEL;
+    size_t left = work->n - end, depth = PANEL_V_AGAIN - PANEL_V;
+    gpuq_array vw = gpuq_transposed(block_of(round, SQUARE_BASIS, PANEL_V, end, depth, left));
+    gpuq_array wv = block_of(round, SQUARE_BASIS, PANEL_W, end, depth, left);
+    gpuq_array rest = block_of(round, SQUARE_WORK, end, end, left, left);
+
+    for (work->step = work->top; work->step < end; work->step++)
+        launch_grid(round, &reduce, EIGH_STRIPS(*work) + EIGH_DOTS(*work) + EIGH_TILES(*work), 1);
+    launch_grid(round, &close, EIGH_STRIPS(*work), 1);
+    gpuq_job_matmul(round->job, -1, &vw, &wv, 1, &rest);
+}
+
+static void tridiagonalise(Round *round, size_t cached_side)
+{
+    const Kernel mirror = {&eigh_large, "mirror", 0, EIGH_THREADS, 0};
+    const Kernel reduce = {&eigh_large, "reduce_column", 0, EIGH_THREADS, 0};
     EighWork *work = &round->work;
 
-    for (work->step = 0; work->step < work->n; work->step++)
-        launch_grid(round, &kernel, MAX(1, divide_up(work->n - 1 - work->step, EIGH_BLOCK_ROWS)),
+    for (work->top = 0; work->top + cached_side < (size_t)work->n; work->top += EIGH_PANEL)
+        reduce_panel(round);
+    if (work->top > 0)
+        launch_grid(round, &mirror, work->n - work->top, 1);
+    for (work->step = work->top; work->step < work->n; work->step++)
+        launch_grid(round, &reduce, MAX(1, divide_up(work->n - 1 - work->step, EIGH_BLOCK_ROWS)),
                     1);
 }
 
@@ -183,17 +217,6 @@ static void divide_and_conquer(Round *round)
                     divide_up(half, SMALL_M) * divide_up(MIN(2 * half, n), SMALL_N),
                     divide_up(n, half));
     }
-}
-
-static gpuq_array block_of(const Round *round, int square, size_t top, size_t left, size_t rows,
-                           size_t columns)
-{
-    size_t side = round->work.side;
-    gpuq_place place = gpuq_in_buffer(round->memory.buffer,
-                                      ((square * side + top) * side + left) * sizeof(double));
-
-    return (gpuq_array){
-        place, GPUQ_F64, round->problem.a.batch, rows, columns, EIGH_WORK_ELEMENTS(side), side, 1};
 }
 
 /* X -= V' (T V) X, for each panel V of reflectors from the last to the first. */
@@ -230,11 +253,11 @@ static size_t work_bytes_for(size_t n)
 }
 
 static void plan_large(gpuq_job *job, const Problem *whole, gpuq_place not_finite,
-                       size_t work_bytes)
+                       EighLimits limits)
 {
     size_t n = whole->a.rows, side = roundup(n, EIGH_PANEL), batch = whole->a.batch;
     size_t matrix_bytes = work_bytes_for(n);
-    size_t rounds = divide_up(batch, MAX(1, work_bytes / matrix_bytes));
+    size_t rounds = divide_up(batch, MAX(1, limits.work_bytes / matrix_bytes));
     Round round = {.job = job, .not_finite = not_finite, .work = {.n = n, .side = side}};
 
     round.memory = plan_scratch(job, divide_up(batch, rounds) * matrix_bytes);
@@ -243,7 +266,7 @@ static void plan_large(gpuq_job *job, const Problem *whole, gpuq_place not_finit
         round.problem = take_part(whole, i, rounds);
         launch_edge(&round, "measure", n);
         launch_edge(&round, "load", side);
-        tridiagonalise(&round);
+        tridiagonalise(&round, limits.cached_side);
         divide_and_conquer(&round);
         if (whole->vectors.rows > 0)
             apply_reflectors(&round);
@@ -274,7 +297,7 @@ gpuq_status eigh_plan(gpuq_job *job, const gpuq_array *a, const gpuq_array *valu
     if (a->rows <= EIGH_WARP_LIMIT)
         plan_small(job, &problem, not_finite, limits.sweeps_per_value);
     else
-        plan_large(job, &problem, not_finite, limits.work_bytes);
+        plan_large(job, &problem, not_finite, limits);
     return job_error(job);
 }
 

@@ -3,10 +3,12 @@
 
 #include "client/lib/gpuq.h"
 
-/* Limits that no ordinary input reaches, and that tests lower. */
+/* Limits that only extreme or large inputs reach, and that tests lower. */
 typedef struct EighLimits {
     unsigned sweeps_per_value; /* of QL iteration, before a small matrix is given up */
     size_t work_bytes;         /* a batch of large matrices that needs more is solved in rounds */
+    size_t cached_side; /* columns are reduced in panels until no more than this are left; 64 or
+                           more */
 } EighLimits;
 
 /* gpuq_job_eigh(), with those limits. */
