@@ -1,4 +1,5 @@
-/* Copies matrices of any layout between a 16-bit type and f32, one element at a time. */
+/* Copies matrices of any layout one element at a time: between a 16-bit type and f32, or as
+ * they are. */
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -23,6 +24,7 @@ template <class To, class From> __device__ void convert(const RepackArgs &args)
         convert<To, From>(args);                                                             \
     }
 
+KERNEL(repack, uint16_t, uint16_t)
 KERNEL(widen_f16, float, __half)
 KERNEL(widen_bf16, float, __nv_bfloat16)
 KERNEL(narrow_f16, __half, float)

@@ -10,19 +10,6 @@ TILE_KERNEL(small_f16, __half, SMALL, FmaCore<float, SHAPE(SMALL), 4, 4>)
 TILE_KERNEL(small_bf16, __nv_bfloat16, SMALL, FmaCore<float, SHAPE(SMALL), 4, 4>)
 TILE_KERNEL(medium_f32, float, MEDIUM, FmaCore<float, SHAPE(MEDIUM), 8, 4>)
 
-extern "C" __global__ void __launch_bounds__(REPACK_THREADS) repack(const RepackArgs args)
-{
-    const int64_t count = args.batch * args.rows * args.columns;
-
-    for (int64_t i = int64_t(blockIdx.x) * REPACK_THREADS + threadIdx.x; i < count;
-         i += int64_t(gridDim.x) * REPACK_THREADS) {
-        const int64_t line = i / args.columns, column = i % args.columns;
-        const int64_t matrix = line / args.rows, row = line % args.rows;
-        element<uint16_t>(args.to, matrix, row, column) =
-            element<uint16_t>(args.from, matrix, row, column);
-    }
-}
-
 /* Row i of a holds the k partial sums of element i of c. */
 template <class T> __device__ void add_layers(const MatmulArgs &args)
 {

@@ -12,7 +12,7 @@ typedef struct MatmulArgs {
     int32_t m, n, k;
 } MatmulArgs;
 
-/* Copies 16-bit matrices from any layout. */
+/* Copies matrices from any layout to any other. */
 typedef struct RepackArgs {
     View from, to;
     int64_t batch, rows, columns;

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "client/lib/builtins/convert.h"
 #include "client/lib/builtins/plan.h"
 #include "kernels/matmul_args.h"
 
@@ -130,12 +131,7 @@ static gpuq_array align_lines(gpuq_job *job, const gpuq_array *factor)
     to.place = plan_scratch(job, array_bytes(&to));
     to.columns = from.columns;
 
-    Kernel kernel = {&matmul, "repack", 0, REPACK_THREADS, 0};
-    RepackArgs args = {plan_view(&from), plan_view(&to), to.batch, to.rows, to.columns};
-    size_t blocks = MIN(divide_up(array_count(&to), REPACK_THREADS), UINT16_MAX);
-    gpuq_launch *launch = plan_launch(job, &kernel, blocks, 1, 1, &args, sizeof args);
-    plan_point(launch, offsetof(RepackArgs, from), from.place);
-    plan_point(launch, offsetof(RepackArgs, to), to.place);
+    convert_launch(job, &to, &from);
     return flip ? gpuq_transposed(to) : to;
 }
 

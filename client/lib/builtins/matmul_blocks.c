@@ -1,8 +1,6 @@
 #include "client/lib/builtins/matmul_blocks.h"
 
-#include "kernels/matmul_args.h"
-
-PLAN_IMAGE(convert);
+#include "client/lib/builtins/convert.h"
 
 enum {
     /* Layers of a 16-bit product give up the tensor cores, so c is cut down to this side first. */
@@ -127,26 +125,12 @@ static Product take_block(const Blocks *blocks, size_t index)
                      array_columns_part(array_rows_part(block.c, row, rows), column, columns)};
 }
 
-/* Between bound arrays of one shape, of which one is f32 and the other has 16 bits. */
-static void launch_conversion(gpuq_job *job, const gpuq_array *to, const gpuq_array *from)
-{
-    bool widens = to->type == GPUQ_F32;
-    Kernel kernel = {&convert, widens ? "widen" : "narrow", widens ? from->type : to->type,
-                     REPACK_THREADS, 0};
-    RepackArgs args = {plan_view(from), plan_view(to), to->batch, to->rows, to->columns};
-    size_t grid = MIN(divide_up(array_count(to), REPACK_THREADS), UINT16_MAX);
-    gpuq_launch *launch = plan_launch(job, &kernel, grid, 1, 1, &args, sizeof args);
-
-    plan_point(launch, offsetof(RepackArgs, from), from->place);
-    plan_point(launch, offsetof(RepackArgs, to), to->place);
-}
-
 static gpuq_array widen(gpuq_job *job, const gpuq_array *half)
 {
     gpuq_array wide = array_packed(half, plan_scratch(job, array_count(half) * sizeof(float)));
 
     wide.type = GPUQ_F32;
-    launch_conversion(job, &wide, half);
+    convert_launch(job, &wide, half);
     return wide;
 }
 
@@ -171,12 +155,12 @@ static void multiply_widened(const Blocks *blocks, gpuq_job *job, const Product 
 
     if (is_first && blocks->beta != 0) {
         gpuq_array before = cut_bind(blocks->cut, job, c, USE_READ);
-        launch_conversion(job, &wide.c, &before);
+        convert_launch(job, &wide.c, &before);
     }
     multiply(job, &wide, blocks->alpha, is_first ? blocks->beta : 1);
     if (is_last) {
         gpuq_array after = cut_bind(blocks->cut, job, c, USE_WRITE);
-        launch_conversion(job, &after, &wide.c);
+        convert_launch(job, &after, &wide.c);
     }
 }
 
