@@ -252,7 +252,7 @@ __device__ void multiply_tile_twice(const Panel &panel, int number)
 
 /* Blocks get their tasks in the order in which they start. One therefore waits only for blocks
  * that are already running and that never wait, however few the GPU has room for. */
-extern "C" __global__ void __launch_bounds__(EIGH_THREADS, 4) reduce_in_panel(const EighWork work)
+extern "C" __global__ void __launch_bounds__(EIGH_THREADS, 3) reduce_in_panel(const EighWork work)
 {
     __shared__ int task;
     const Panel panel = {work};

@@ -12,7 +12,7 @@ enum {
 }; /* each column takes one of a job's steps */
 
 static const EighLimits DEFAULT_LIMITS = {
-    .sweeps_per_value = 30, .work_bytes = (size_t)1 << 30, .cached_side = 1280};
+    .sweeps_per_value = 30, .work_bytes = (size_t)1 << 30, .cached_side = 1024};
 
 /* `values` is a batch of single rows, and `vectors` is empty if they are not wanted. */
 typedef struct Problem {
