@@ -244,7 +244,7 @@ extern "C" __global__ void __launch_bounds__(SMALL_THREADS) change_basis(const E
                              rows,
                              merge.size,
                              rows};
-    const Tile tile = tile_of_block(args, SMALL_M, SMALL_N);
+    const Tile tile = tile_at(args, blockIdx.x, SMALL_M, SMALL_N);
     if (tile.matrix == 0)
         multiply_tile<double, SHAPE(SMALL), FmaCore<double, SHAPE(SMALL), 4, 4>>(args, tile);
 }

@@ -12,6 +12,12 @@ typedef struct MatmulArgs {
     int32_t m, n, k;
 } MatmulArgs;
 
+/* For the kernels in matmul_sm90.cu, whose blocks each make several tiles. */
+typedef struct RingArgs {
+    MatmulArgs product;
+    uint32_t tiles;
+} RingArgs;
+
 /* Copies matrices from any layout to any other. */
 typedef struct RepackArgs {
     View from, to;
@@ -27,14 +33,21 @@ enum { LARGE_M = 128, LARGE_N = 256, LARGE_K = 8, LARGE_STAGES = 4, LARGE_THREAD
 enum { DMMA_M = 128, DMMA_N = 64, DMMA_K = 16, DMMA_STAGES = 3, DMMA_THREADS = 128 };
 enum { WIDE_M = 128, WIDE_N = 128, WIDE_K = 16, WIDE_STAGES = 3, WIDE_THREADS = 256 };
 enum { HMMA_M = 128, HMMA_N = 128, HMMA_K = 32, HMMA_STAGES = 4, HMMA_THREADS = 128 };
-enum { WGMMA_M = 128, WGMMA_N = 256, WGMMA_K = 64, WGMMA_STAGES = 4, WGMMA_THREADS = 288 };
+enum { WGMMA_M = 128, WGMMA_N = 256, WGMMA_K = 64, WGMMA_STAGES = 4, WGMMA_THREADS = 384 };
+enum { RING_M = 128, RING_N = 64, RING_K = 16, RING_STAGES = 4, RING_THREADS = 384 };
+enum { WIDE_RING_M = 128, WIDE_RING_N = 128, WIDE_RING_K = 16, WIDE_RING_STAGES = 6,
+       WIDE_RING_THREADS = 384 };
 /* clang-format on */
 
 enum {
     SLICE_PADDING = 4, /* elements after each row of a slice, against bank conflicts */
     HMMA_PADDING = 8,
-    WGMMA_BOX = 64,         /* a tensor map copies squares of this side */
-    WGMMA_ALIGNMENT = 1024, /* of swizzled shared memory */
+    LINE_BYTES = 128, /* a tensor map copies boxes of such lines */
+    BOX_ROWS = 64,    /* of a factor whose lines run along k */
+    C_BOX_ROWS = 16,
+    RING_ALIGNMENT = 1024, /* of swizzled shared memory */
+    RING_MAX_BLOCKS = 144, /* the most multiprocessors that such a GPU has */
+    WGMMA_STAGING_BYTES = 2 * C_BOX_ROWS * LINE_BYTES, /* for each multiplying warp */
     REPACK_THREADS = 256,
     ADD_LAYERS_THREADS = 64,
 };
@@ -42,6 +55,7 @@ enum {
 #define SLICES_BYTES(F, element_bytes) \
     (F##_STAGES * F##_K * (F##_M + F##_N + 2 * SLICE_PADDING) * (element_bytes))
 #define HMMA_BYTES (HMMA_STAGES * (HMMA_M + HMMA_N) * (HMMA_K + HMMA_PADDING) * 2)
-#define WGMMA_BYTES (WGMMA_STAGES * (WGMMA_M + WGMMA_N) * WGMMA_K * 2 + WGMMA_ALIGNMENT)
+#define RING_BYTES(F) (F##_STAGES * (F##_M + F##_N) * LINE_BYTES + RING_ALIGNMENT)
+#define WGMMA_BYTES (RING_BYTES(WGMMA) + WGMMA_M / C_BOX_ROWS * WGMMA_STAGING_BYTES)
 
 #endif

@@ -4,31 +4,10 @@
 #include <cuda_fp16.h>
 #include <type_traits>
 
-#include "kernels/matmul_tile.cuh"
+#include "kernels/matmul_warp.cuh"
 
 namespace
 {
-
-/* Where a thread stands in a warp's share of a tile, made of the tensor cores' 16 x 8 pieces. */
-template <class Real, class S, int ROWS, int COLUMNS> struct WarpSums {
-    static constexpr int DOWN = ROWS / 16, ACROSS = COLUMNS / 8, WARPS_ACROSS = S::N / COLUMNS;
-    static_assert(S::M * S::N == S::THREADS / 32 * ROWS * COLUMNS, "the warps must cover the tile");
-    Real sums[DOWN][ACROSS][4] = {};
-    const int lane = threadIdx.x % 32;
-    const int row = threadIdx.x / 32 / WARPS_ACROSS * ROWS;
-    const int column = threadIdx.x / 32 % WARPS_ACROSS * COLUMNS;
-
-    template <class T> __device__ void store(const MatmulArgs &args, const Tile &tile) const
-    {
-#pragma unroll
-        for (int i = 0; i < 2 * DOWN; i++)
-#pragma unroll
-            for (int j = 0; j < ACROSS; j++)
-                store_run<T, 2>(args, tile.matrix, tile.row + row + i * 8 + lane / 4,
-                                tile.column + column + j * 8 + lane % 4 * 2,
-                                &sums[i / 2][j][i % 2 * 2]);
-    }
-};
 
 __device__ void mma_f64(double (&sums)[4], double upper, double lower, double b)
 {
@@ -151,7 +130,7 @@ template <class T> __device__ void multiply_halves(const MatmulArgs &args)
     constexpr int SIDE = 64, PIECES = SIDE / 16, STAGE_BYTES = 2 * HalfFactor::SLICE_BYTES;
     extern __shared__ uint4 dynamic_shared[];
     const unsigned ring = __cvta_generic_to_shared(dynamic_shared);
-    const Tile tile = tile_of_block(args, HMMA_M, HMMA_N);
+    const Tile tile = tile_at(args, blockIdx.x, HMMA_M, HMMA_N);
     HalfFactor a(args.a, tile.matrix, tile.row, args.m, args.k);
     HalfFactor b(args.b, tile.matrix, tile.column, args.n, args.k);
     const auto fill = [&](unsigned slice) {

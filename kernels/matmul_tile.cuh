@@ -20,14 +20,14 @@ struct Tile {
 };
 
 /* Tiles are numbered in bands of a few rows, so that blocks that run together share cache. */
-__device__ inline Tile tile_of_block(const MatmulArgs &args, int tile_m, int tile_n)
+__device__ inline Tile tile_at(const MatmulArgs &args, unsigned number, int tile_m, int tile_n,
+                               unsigned band = 8)
 {
-    constexpr unsigned BAND = 8;
     const unsigned down = (args.m + tile_m - 1) / tile_m, across = (args.n + tile_n - 1) / tile_n;
-    const unsigned index = blockIdx.x % (down * across);
-    const unsigned top = index / across / BAND * BAND, height = min(BAND, down - top);
+    const unsigned index = number % (down * across);
+    const unsigned top = index / across / band * band, height = min(band, down - top);
     const unsigned within = index - top * across;
-    return {int(blockIdx.x / (down * across)), int(top + within % height) * tile_m,
+    return {int(number / (down * across)), int(top + within % height) * tile_m,
             int(within / height) * tile_n};
 }
 
@@ -230,8 +230,8 @@ __device__ void multiply_tile(const MatmulArgs &args, const Tile &tile)
     core.template store<T>(args, tile);
 }
 
-#define TILE_KERNEL(name, T, F, ...)                                                         \
-    extern "C" __global__ void __launch_bounds__(F##_THREADS, 1) name(const MatmulArgs args) \
-    {                                                                                        \
-        multiply_tile<T, SHAPE(F), __VA_ARGS__>(args, tile_of_block(args, F##_M, F##_N));    \
+#define TILE_KERNEL(name, T, F, ...)                                                            \
+    extern "C" __global__ void __launch_bounds__(F##_THREADS, 1) name(const MatmulArgs args)    \
+    {                                                                                           \
+        multiply_tile<T, SHAPE(F), __VA_ARGS__>(args, tile_at(args, blockIdx.x, F##_M, F##_N)); \
     }

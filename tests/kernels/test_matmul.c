@@ -144,9 +144,10 @@ static void test_each_kernel(void)
     const struct {
         gpuq_type type;
         size_t batch, m, n, k;
-    } cases[] = {{GPUQ_F32, 96, 47, 53, 41},   {GPUQ_F32, 96, 127, 139, 41},
-                 {GPUQ_F64, 96, 89, 59, 53},   {GPUQ_F64, 96, 97, 101, 53},
-                 {GPUQ_F16, 1, 131, 101, 167}, {GPUQ_BF16, 1, 131, 139, 331}};
+    } cases[] = {
+        {GPUQ_F32, 96, 47, 53, 41},    {GPUQ_F32, 96, 127, 139, 41}, {GPUQ_F64, 96, 89, 59, 53},
+        {GPUQ_F64, 96, 97, 101, 53},   {GPUQ_F64, 96, 90, 60, 150},  {GPUQ_F64, 96, 98, 102, 150},
+        {GPUQ_BF16, 1, 131, 136, 331}, {GPUQ_F16, 1, 131, 101, 167}, {GPUQ_BF16, 1, 131, 139, 331}};
 
     if (!harness_is_fast()) {
         g_test_skip("needs a real GPU");
@@ -156,6 +157,29 @@ static void test_each_kernel(void)
         for (int layout = 0; layout < (cases[i].batch == 1 ? 4 : 1); layout++)
             run_case((Case){cases[i].type, cases[i].batch, cases[i].m, cases[i].n, cases[i].k,
                             .a = layout % 2, .b = layout / 2, .alpha = 1, .beta = layout % 2});
+}
+
+/* With more tiles than a GPU has multiprocessors, a block of Hopper's kernels makes several. The
+ * depths are less than a slice, and less and more than a tile takes to be written out. */
+static void test_blocks_make_several_tiles(gconstpointer data)
+{
+    const size_t shapes[][3] = {{1, 2311, 2203}, {150, 251, 187}, {301, 121, 59}};
+    const size_t depths[] = {3, 530, 1100};
+    gpuq_type type = GPOINTER_TO_INT(data);
+
+    if (!harness_is_fast()) {
+        g_test_skip("needs a real GPU");
+        return;
+    }
+    for (size_t i = 0; i < 4 * G_N_ELEMENTS(shapes); i++) {
+        const size_t *shape = shapes[i / 4];
+        size_t depth = depths[i % 3] / (type == GPUQ_F64 && i % 3 > 0 ? 10 : 1);
+
+        run_case((Case){type, shape[0], shape[1], shape[2], depth, ROW_MAJOR_ALIGNED + i % 2,
+                        ROW_MAJOR_ALIGNED + i / 2 % 2,
+                        i % 5 == 4 ? ROW_MAJOR_ODD : ROW_MAJOR_ALIGNED, -1.5, i % 5 == 3 ? 0.5 : 0,
+                        .shared_b = i % 3 == 2, .resident = true});
+    }
 }
 
 static void test_factors_are_not_read_if_alpha_is_zero(void)
@@ -241,6 +265,7 @@ int main(int argc, char **argv)
     add_for_each_type("awkward-shapes", test_awkward_shapes);
     add_for_each_type("every-layout", test_every_layout);
     add_for_each_type("large", test_large);
+    add_for_each_type("several-tiles", test_blocks_make_several_tiles);
     g_test_add_func("/matmul/each-kernel", test_each_kernel);
     g_test_add_func("/matmul/zero-alpha", test_factors_are_not_read_if_alpha_is_zero);
     g_test_add_func("/matmul/blocks-of-one-matrix", test_blocks_of_one_matrix);

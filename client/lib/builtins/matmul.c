@@ -20,6 +20,7 @@ enum {
 /* From CUtensorMapDataType and its neighbours. */
 enum {
     MAP_UINT16 = 1,
+    MAP_FLOAT64 = 8,
     MAP_SWIZZLE_128 = 3,
     MAP_PROMOTE_128 = 2
 };
@@ -43,6 +44,9 @@ static const Family DMMA = FAMILY(matmul_sm80, "dmma", DMMA, SLICES_BYTES(DMMA, 
 static const Family WIDE = FAMILY(matmul_sm80, "wide_dmma", WIDE, SLICES_BYTES(WIDE, 8));
 static const Family HMMA = FAMILY(matmul_sm80, "hmma", HMMA, HMMA_BYTES);
 static const Family WGMMA = FAMILY(matmul_sm90, "wgmma", WGMMA, WGMMA_BYTES);
+static const Family MAPPED_WGMMA = FAMILY(matmul_sm90, "mapped_wgmma", WGMMA, WGMMA_BYTES);
+static const Family RING = FAMILY(matmul_sm90, "ring", RING, RING_BYTES(RING));
+static const Family WIDE_RING = FAMILY(matmul_sm90, "wide_ring", WIDE_RING, RING_BYTES(WIDE_RING));
 
 Product product_of(const gpuq_array *a, const gpuq_array *b, const gpuq_array *c)
 {
@@ -101,31 +105,53 @@ static bool fills(const Family *family, const gpuq_array *c)
     return tiles >= FULL_GRID && array_count(c) / tiles > family->m * family->n / 2;
 }
 
-static const Family *choose_family(const gpuq_job *job, const gpuq_array *c, size_t k)
+/* Whether it is contiguous along one axis, in lines that start on 16 bytes. */
+static bool has_aligned_lines(const gpuq_array *array)
 {
-    bool modern = k > 0 && plan_runs_on(job, 80, UINT_MAX);
+    gpuq_array lines = array_is_column_major(array) ? gpuq_transposed(*array) : *array;
+    size_t batch_stride = plan_view(&lines).batch_stride;
+    size_t strides_bytes = (lines.row_stride | batch_stride) * gpuq_type_size(lines.type);
+
+    return lines.rows > 1 && lines.column_stride == 1 && lines.row_stride >= lines.columns &&
+           (batch_stride == 0 || batch_stride >= lines.rows * lines.row_stride) &&
+           (lines.place.offset_bytes | strides_bytes) % 16 == 0;
+}
+
+static const Family *choose_f64_family(const Product *product, bool is_hopper)
+{
+    bool is_wide = fills(&WIDE, &product->c);
+
+    if (is_hopper && has_aligned_lines(&product->a) && has_aligned_lines(&product->b))
+        return is_wide ? &WIDE_RING : &RING;
+    return is_wide ? &WIDE : &DMMA;
+}
+
+static const Family *choose_family(const gpuq_job *job, const Product *product, double beta)
+{
+    const gpuq_array *c = &product->c;
+    bool modern = product->a.columns > 0 && plan_runs_on(job, 80, UINT_MAX);
+    bool is_hopper = plan_runs_on(job, 90, 90) && count_tiles(&RING, c) <= INT32_MAX;
 
     if (c->type == GPUQ_F64)
-        return !modern || !fills(&DMMA, c) ? &SMALL_F64 : fills(&WIDE, c) ? &WIDE : &DMMA;
+        return modern && fills(&DMMA, c) ? choose_f64_family(product, is_hopper) : &SMALL_F64;
     if (c->type == GPUQ_F32)
         return modern && fills(&LARGE, c) ? &LARGE : fills(&MEDIUM, c) ? &MEDIUM : &SMALL;
     if (!modern || MAX(c->rows, c->columns) <= SMALL_M)
         return &SMALL;
-    return plan_runs_on(job, 90, 90) && c->columns > HMMA_N ? &WGMMA : &HMMA;
+    if (!is_hopper || c->columns <= HMMA_N)
+        return &HMMA;
+    return beta == 0 && has_aligned_lines(c) ? &MAPPED_WGMMA : &WGMMA;
 }
 
 /* Tensor cores read 16-bit factors in aligned lines. One that is not laid out so is copied. */
 static gpuq_array align_lines(gpuq_job *job, const gpuq_array *factor)
 {
+    if (has_aligned_lines(factor))
+        return *factor;
+
     bool flip = array_is_column_major(factor);
     gpuq_array from = flip ? gpuq_transposed(*factor) : *factor;
     size_t batch_stride = plan_view(&from).batch_stride;
-
-    if (from.rows > 1 && from.column_stride == 1 && from.row_stride >= from.columns &&
-        (batch_stride == 0 || batch_stride >= from.rows * from.row_stride) &&
-        (from.place.offset_bytes / 2 | from.row_stride | batch_stride) % LINE_ALIGNMENT == 0)
-        return *factor;
-
     gpuq_array to = gpuq_matrices((gpuq_place){0}, from.type, batch_stride ? from.batch : 1,
                                   from.rows, roundup(from.columns, LINE_ALIGNMENT));
     to.place = plan_scratch(job, array_bytes(&to));
@@ -135,51 +161,76 @@ static gpuq_array align_lines(gpuq_job *job, const gpuq_array *factor)
     return flip ? gpuq_transposed(to) : to;
 }
 
-static void set_tensor_map(gpuq_launch *launch, unsigned index, const gpuq_array *factor)
+/* A box has `box_rows` rows if its lines are rows, and is otherwise square. */
+static void set_tensor_map(gpuq_launch *launch, unsigned index, const gpuq_array *array,
+                           uint32_t box_rows)
 {
-    gpuq_array lines = factor->column_stride == 1 ? *factor : gpuq_transposed(*factor);
-    size_t batch_stride = plan_view(&lines).batch_stride;
+    bool by_rows = array->column_stride == 1;
+    gpuq_array lines = by_rows ? *array : gpuq_transposed(*array);
+    size_t batch_stride = plan_view(&lines).batch_stride, size_bytes = gpuq_type_size(lines.type);
     const uint64_t dims[] = {lines.columns, lines.rows, batch_stride ? lines.batch : 1};
-    const uint64_t strides_bytes[] = {2 * lines.row_stride,
-                                      2 * MAX(batch_stride, lines.rows * lines.row_stride)};
-    const uint32_t box[] = {WGMMA_BOX, WGMMA_BOX, 1};
+    const uint64_t strides_bytes[] = {size_bytes * lines.row_stride,
+                                      size_bytes *
+                                          MAX(batch_stride, lines.rows * lines.row_stride)};
+    const uint32_t length = LINE_BYTES / size_bytes,
+                   box[] = {length, by_rows ? box_rows : length, 1};
 
-    gpuq_arg_tensor_map(launch, index, lines.place.buffer, lines.place.offset_bytes, MAP_UINT16, 3,
-                        dims, strides_bytes, box, NULL, 0, MAP_SWIZZLE_128, MAP_PROMOTE_128, 0);
+    gpuq_arg_tensor_map(launch, index, lines.place.buffer, lines.place.offset_bytes,
+                        lines.type == GPUQ_F64 ? MAP_FLOAT64 : MAP_UINT16, 3, dims, strides_bytes,
+                        box, NULL, 0, MAP_SWIZZLE_128, MAP_PROMOTE_128, 0);
 }
 
 /* From here on, the arrays are bound. */
-static gpuq_launch *launch_with(gpuq_job *job, const Kernel *kernel, size_t blocks,
-                                const Product *product, double alpha, double beta)
+static MatmulArgs args_of(const Product *product, double alpha, double beta)
 {
     const gpuq_array *a = &product->a, *b = &product->b, *c = &product->c;
-    MatmulArgs args = {plan_view(a), plan_view(b), plan_view(c), a->columns > 0 ? alpha : 0,
-                       beta,         c->rows,      c->columns,   a->columns};
-    gpuq_launch *launch = plan_launch(job, kernel, blocks, 1, 1, &args, sizeof args);
 
-    plan_point(launch, offsetof(MatmulArgs, a), a->place);
-    plan_point(launch, offsetof(MatmulArgs, b), b->place);
-    plan_point(launch, offsetof(MatmulArgs, c), c->place);
-    return launch;
+    return (MatmulArgs){plan_view(a), plan_view(b), plan_view(c), a->columns > 0 ? alpha : 0,
+                        beta,         c->rows,      c->columns,   a->columns};
+}
+
+/* The launch's first argument starts with a MatmulArgs. */
+static void point_product(gpuq_launch *launch, const Product *product)
+{
+    plan_point(launch, offsetof(MatmulArgs, a), product->a.place);
+    plan_point(launch, offsetof(MatmulArgs, b), product->b.place);
+    plan_point(launch, offsetof(MatmulArgs, c), product->c.place);
+}
+
+static void launch_with(gpuq_job *job, const Kernel *kernel, size_t blocks, const Product *product,
+                        double alpha, double beta)
+{
+    MatmulArgs args = args_of(product, alpha, beta);
+
+    point_product(plan_launch(job, kernel, blocks, 1, 1, &args, sizeof args), product);
 }
 
 static void multiply(gpuq_job *job, Product product, double alpha, double beta)
 {
-    const Family *family = choose_family(job, &product.c, product.a.columns);
+    const Family *family = choose_family(job, &product, beta);
     Kernel kernel = {family->image, family->name, product.c.type, family->threads,
                      family->shared_bytes};
+    size_t tiles = count_tiles(family, &product.c);
 
-    if (family == &HMMA || family == &WGMMA) {
+    if (family == &HMMA || family == &WGMMA || family == &MAPPED_WGMMA) {
         product.a = align_lines(job, &product.a);
         product.b = align_lines(job, &product.b);
     }
-
-    gpuq_launch *launch =
-        launch_with(job, &kernel, count_tiles(family, &product.c), &product, alpha, beta);
-    if (launch && family == &WGMMA) {
-        set_tensor_map(launch, 1, &product.a);
-        set_tensor_map(launch, 2, &product.b);
+    if (family->image != &matmul_sm90) {
+        launch_with(job, &kernel, tiles, &product, alpha, beta);
+        return;
     }
+
+    RingArgs args = {args_of(&product, alpha, beta), tiles};
+    gpuq_launch *launch =
+        plan_launch(job, &kernel, MIN(tiles, RING_MAX_BLOCKS), 1, 1, &args, sizeof args);
+    if (!launch)
+        return;
+    point_product(launch, &product);
+    set_tensor_map(launch, 1, &product.a, BOX_ROWS);
+    set_tensor_map(launch, 2, &product.b, BOX_ROWS);
+    if (family == &MAPPED_WGMMA)
+        set_tensor_map(launch, 3, &product.c, C_BOX_ROWS);
 }
 
 /* Into how many layers to cut k, so that a small c still has work for a whole GPU. */
