@@ -5,7 +5,7 @@
 #include "kernels/view.h"
 
 /* c (m x n) = alpha a b' + beta c. Both factors have k columns, so one loader serves either. The
- * grid is one-dimensional, with a block for each tile of each matrix. */
+ * grid is one-dimensional, and unless said otherwise has a block for each tile of each matrix. */
 typedef struct MatmulArgs {
     View a, b, c;
     double alpha, beta;
