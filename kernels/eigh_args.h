@@ -10,6 +10,7 @@ enum {
     EIGH_NARROW_THREADS = 64, /* for kernels in which each thread runs a long loop */
     EIGH_BLOCK_ROWS = 8,      /* that one block updates while tridiagonalising */
     EIGH_PANEL = 64,          /* reflectors that are applied together, and the side of a tile */
+    EIGH_GRAM_SIDE = 4,       /* of a warp's share of the products of a panel's reflectors */
     EIGH_STRIP = 32,          /* elements of a reflector that one block finishes */
 };
 

@@ -4,7 +4,8 @@
  *   eigh_panel.cuh   starts to make it tridiagonal, with a launch for each Householder reflector;
  *   reduce_column    does the rest, once that fits in the cache;
  *   eigh_merge.cuh   solves the tridiagonal matrix by divide and conquer;
- *   scale_panels     lets matrix products apply the reflectors to its eigenvectors;
+ *   form_grams, scale_panels
+ *                    let matrix products apply the reflectors to its eigenvectors;
  *   order, store     sort the results into the caller's arrays. */
 #include "kernels/eigh_merge.cuh"
 #include "kernels/eigh_panel.cuh"
@@ -151,9 +152,38 @@ extern "C" __global__ void __launch_bounds__(EIGH_THREADS) reduce_column(const E
     }
 }
 
+/* Puts the upper triangle of each panel's V V' at the start of its rows in the basis that is not in
+ * use. The reflectors of a matrix such as all ones are nearly parallel and have equal elements. One
+ * running sum of those, as in a matrix product, loses enough to spoil the eigenvectors'
+ * orthogonality, so each lane keeps its own. */
+extern "C" __global__ void __launch_bounds__(EIGH_THREADS) form_grams(const EighWork work)
+{
+    constexpr int SIDE = EIGH_GRAM_SIDE, ACROSS = EIGH_PANEL / SIDE;
+    const int top = blockIdx.y * EIGH_PANEL, warp = thread_index() / 32, lane = threadIdx.x % 32;
+    const int row = warp / ACROSS * SIDE, column = warp % ACROSS * SIDE;
+    const double *left = row_of(work, SQUARE_REFLECTORS, top + row);
+    const double *right = row_of(work, SQUARE_REFLECTORS, top + column);
+    double sums[SIDE * SIDE] = {};
+
+    if (column < row)
+        return;
+#pragma unroll 2
+    for (int c = top + lane; c < work.side; c += 32)
+#pragma unroll
+        for (int i = 0; i < SIDE * SIDE; i++)
+            sums[i] = fma(left[i / SIDE * work.side + c], right[i % SIDE * work.side + c], sums[i]);
+#pragma unroll
+    for (int i = 0; i < SIDE * SIDE; i++) {
+        const double sum = warp_sum(sums[i]);
+        if (lane == i)
+            row_of(work, SQUARE_BASIS + (work.step + 1) % 2,
+                   top + row + i / SIDE)[column + i % SIDE] = sum;
+    }
+}
+
 /* A panel of reflectors, the rows of V, multiplies out to I - V' T V, and the inverse of T is the
  * strict upper triangle of V V' with 1 / tau on its diagonal. This solves for T V, a column to a
- * thread. Each panel's V V' is at the start of its rows in the basis that is not in use. */
+ * thread. */
 extern "C" __global__ void scale_panels(const EighWork work)
 {
     __shared__ double solved[EIGH_PANEL][EIGH_NARROW_THREADS];

@@ -266,6 +266,7 @@ static void test_large(void)
     run_case(GPUQ_F32, RANDOM, 70001, 3, ROW_MAJOR);
     run_case(GPUQ_F32, RANDOM, 2000, 32, ROW_MAJOR);
     run_case(GPUQ_F64, RANDOM, 150, 200, ROW_MAJOR);
+    run_case(GPUQ_F64, RANK_ONE, 1, 1500, ROW_MAJOR);
     run_case(GPUQ_F64, RANDOM, 1, 4099, ROW_MAJOR);
 }
 

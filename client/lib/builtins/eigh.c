@@ -222,17 +222,14 @@ static void divide_and_conquer(Round *round)
 /* X -= V' (T V) X, for each panel V of reflectors from the last to the first. */
 static void apply_reflectors(const Round *round)
 {
+    const Kernel grams = {&eigh_large, "form_grams", 0, EIGH_THREADS, 0};
     const Kernel scale = {&eigh_large, "scale_panels", 0, EIGH_NARROW_THREADS, 0};
     size_t n = round->work.n, panels = divide_up(n - 1, EIGH_PANEL);
+    size_t gram_side = EIGH_PANEL / EIGH_GRAM_SIDE; /* in warps */
     int basis = SQUARE_BASIS + round->work.step % 2,
         spare = SQUARE_BASIS + (round->work.step + 1) % 2;
 
-    for (size_t top = 0; top < panels * EIGH_PANEL; top += EIGH_PANEL) {
-        gpuq_array v = block_of(round, SQUARE_REFLECTORS, top, top, EIGH_PANEL, n - top);
-        gpuq_array v_transposed = gpuq_transposed(v);
-        gpuq_array gram = block_of(round, spare, top, 0, EIGH_PANEL, EIGH_PANEL);
-        gpuq_job_matmul(round->job, 1, &v, &v_transposed, 0, &gram);
-    }
+    launch_grid(round, &grams, gram_side * gram_side * 32 / grams.threads, panels);
     launch_grid(round, &scale, round->work.side / scale.threads, panels);
     while (panels-- > 0) {
         size_t top = panels * EIGH_PANEL;
