@@ -125,13 +125,14 @@ template <class S> class Ring
 };
 
 /* A launch plan does not know which GPU it will get, so it launches blocks for the largest. Those
- * past this many have no tiles. */
-__device__ inline unsigned count_workers()
+ * past this many have no tiles. It is the fewest that finish in the least number of rounds. */
+__device__ inline unsigned count_workers(unsigned tiles)
 {
     unsigned multiprocessors;
 
     asm("mov.u32 %0, %%nsmid;" : "=r"(multiprocessors));
-    return min(gridDim.x, multiprocessors);
+    const unsigned most = min(gridDim.x, multiprocessors), rounds = (tiles + most - 1) / most;
+    return (tiles + rounds - 1) / rounds;
 }
 
 /* The multiplying warps each make a Core from `core_args`, and give it every tile of the block. */
@@ -140,7 +141,7 @@ __device__ void multiply_tiles(const RingArgs &args, const CUtensorMap &a, const
                                const CoreArgs &...core_args)
 {
     static_assert(S::THREADS == CONSUMERS + GROUP_THREADS, "registers move between warpgroups");
-    const unsigned workers = count_workers();
+    const unsigned workers = count_workers(args.tiles);
     const auto tile = [&](unsigned number) {
         return tile_at(args.product, number, S::M, S::N, Core::BAND);
     };

@@ -152,8 +152,8 @@ template <class T> struct RowWriter {
     }
 };
 
-/* Overwrites a c whose rows are aligned, through the tensor copy engine. A tile is only rounded at
- * first, and leaves a part at a time while the tensor cores work on the next. */
+/* Overwrites a c whose rows start and end on 16 bytes, through the tensor copy engine. A tile is
+ * only rounded at first, and leaves a part at a time while the tensor cores work on the next. */
 template <class T> struct BoxWriter {
     static constexpr int PART_BYTES = WGMMA_STAGING_BYTES / 2;
     const MatmulArgs &args;

@@ -160,10 +160,11 @@ static void test_each_kernel(void)
 }
 
 /* With more tiles than a GPU has multiprocessors, a block of Hopper's kernels makes several. The
- * depths are less than a slice, and less and more than a tile takes to be written out. */
+ * depths are less than a slice, and less and more than a tile takes to be written out. Rows of c
+ * that end on 16 bytes are written by another route. */
 static void test_blocks_make_several_tiles(gconstpointer data)
 {
-    const size_t shapes[][3] = {{1, 2311, 2203}, {150, 251, 187}, {301, 121, 59}};
+    const size_t shapes[][3] = {{1, 2311, 2216}, {150, 251, 184}, {301, 121, 59}, {1, 2203, 2311}};
     const size_t depths[] = {3, 530, 1100};
     gpuq_type type = GPOINTER_TO_INT(data);
 

@@ -140,7 +140,9 @@ static const Family *choose_family(const gpuq_job *job, const Product *product, 
         return &SMALL;
     if (!is_hopper || c->columns <= HMMA_N)
         return &HMMA;
-    return beta == 0 && has_aligned_lines(c) ? &MAPPED_WGMMA : &WGMMA;
+    /* The tensor copy engine would write all of a row's last 16 bytes, even past its end. */
+    bool has_whole_lines = has_aligned_lines(c) && c->columns % LINE_ALIGNMENT == 0;
+    return beta == 0 && has_whole_lines ? &MAPPED_WGMMA : &WGMMA;
 }
 
 /* Tensor cores read 16-bit factors in aligned lines. One that is not laid out so is copied. */
