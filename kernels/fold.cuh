@@ -28,11 +28,12 @@ template <class Pack> __device__ Pack load_once(const Pack *from)
 #endif
 }
 
-template <class Op> __device__ typename Op::State fold_own_tiles(const Fold &fold, const Op &op)
+template <unsigned THREADS, class Op>
+__device__ typename Op::State fold_own_tiles(const Fold &fold, const Op &op)
 {
     using T = typename Op::Element;
     constexpr unsigned WIDTH = 16 / sizeof(T);
-    constexpr unsigned TILE = FOLD_TILE_BYTES / sizeof(T);
+    constexpr unsigned TILE = FOLD_TILE_BYTES(THREADS) / sizeof(T);
     struct alignas(16) Pack {
         T at[WIDTH];
     };
@@ -49,24 +50,22 @@ template <class Op> __device__ typename Op::State fold_own_tiles(const Fold &fol
             Pack xs[FOLD_LOADS], ys[FOLD_LOADS];
 #pragma unroll
             for (unsigned load = 0; load < FOLD_LOADS; load++) {
-                xs[load] =
-                    load_once(reinterpret_cast<const Pack *>(x + first) + load * FOLD_THREADS);
-                ys[load] =
-                    load_once(reinterpret_cast<const Pack *>(y + first) + load * FOLD_THREADS);
+                xs[load] = load_once(reinterpret_cast<const Pack *>(x + first) + load * THREADS);
+                ys[load] = load_once(reinterpret_cast<const Pack *>(y + first) + load * THREADS);
             }
 #pragma unroll
             for (unsigned load = 0; load < FOLD_LOADS; load++)
 #pragma unroll
                 for (unsigned i = 0; i < WIDTH; i++)
                     op.add(state, xs[load].at[i], ys[load].at[i],
-                           first + load * FOLD_THREADS * WIDTH + i);
+                           first + load * THREADS * WIDTH + i);
         }
     }
 #pragma unroll 1
     for (uint64_t first = tile + threadIdx.x * WIDTH; first < fold.count; first += step) {
 #pragma unroll 1
         for (unsigned i = 0; i < FOLD_LOADS * WIDTH; i++) {
-            const uint64_t index = first + i / WIDTH * FOLD_THREADS * WIDTH + i % WIDTH;
+            const uint64_t index = first + i / WIDTH * THREADS * WIDTH + i % WIDTH;
             if (index < fold.count)
                 op.add(state, x[index], y[index], index);
         }
@@ -74,17 +73,18 @@ template <class Op> __device__ typename Op::State fold_own_tiles(const Fold &fol
     return state;
 }
 
-template <class Op> __device__ void fold_all(const Fold &fold, const Op &op)
+template <unsigned THREADS = FOLD_THREADS, unsigned STATE_BYTES = FOLD_STATE_BYTES, class Op>
+__device__ void fold_all(const Fold &fold, const Op &op)
 {
     using State = typename Op::State;
-    using BlockReduce = cub::BlockReduce<State, FOLD_THREADS>;
-    static_assert(sizeof(State) <= FOLD_STATE_BYTES, "the plan reserves too little");
+    using BlockReduce = cub::BlockReduce<State, THREADS>;
+    static_assert(sizeof(State) <= STATE_BYTES, "the plan reserves too little");
     __shared__ typename BlockReduce::TempStorage storage;
     __shared__ bool is_last;
     const auto merge = [&op](const State &a, const State &b) { return op.merge(a, b); };
     State *states = static_cast<State *>(fold.states);
 
-    State state = BlockReduce(storage).Reduce(fold_own_tiles(fold, op), merge);
+    State state = BlockReduce(storage).Reduce(fold_own_tiles<THREADS>(fold, op), merge);
     if (threadIdx.x == 0) {
         states[blockIdx.x] = state;
         __threadfence();
@@ -97,7 +97,8 @@ template <class Op> __device__ void fold_all(const Fold &fold, const Op &op)
     /* Whichever block arrives last merges all the blocks' states, in one fixed order. */
     __threadfence();
     state = op.identity();
-    for (unsigned block = threadIdx.x; block < gridDim.x; block += FOLD_THREADS)
+#pragma unroll 4
+    for (unsigned block = threadIdx.x; block < gridDim.x; block += THREADS)
         state = op.merge(state, states[block]);
     state = BlockReduce(storage).Reduce(state, merge);
     if (threadIdx.x == 0)

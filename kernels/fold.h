@@ -5,12 +5,17 @@
 #include <stdint.h>
 
 enum {
-    FOLD_THREADS = 512,
     FOLD_LOADS = 4, /* of 16 bytes, in flight in each thread */
-    FOLD_TILE_BYTES = FOLD_THREADS * FOLD_LOADS * 16,
-    FOLD_MAX_BLOCKS = 1024,
-    FOLD_STATE_BYTES = 24,
 };
+
+/* The shape of each family of folds. A sum needs few registers and a small state, so it can have
+ * larger blocks and more of them, which read memory more nearly in order. */
+/* clang-format off */
+enum { FOLD_THREADS = 512, FOLD_MAX_BLOCKS = 1024, FOLD_STATE_BYTES = 24 };
+enum { SUM_THREADS = 1024, SUM_MAX_BLOCKS = 4096, SUM_STATE_BYTES = 8 };
+/* clang-format on */
+
+#define FOLD_TILE_BYTES(threads) ((threads)*FOLD_LOADS * 16)
 
 typedef struct Fold {
     const void *x, *y;

@@ -166,13 +166,13 @@ template <class T> struct Extreme {
 
 } // namespace
 
-#define KERNEL(name, Op)                                                                   \
-    extern "C" __global__ void __launch_bounds__(FOLD_THREADS) name(const ReduceArgs args) \
-    {                                                                                      \
-        fold_all(args.fold, Op{args});                                                     \
+#define KERNEL(name, F, Op)                                                               \
+    extern "C" __global__ void __launch_bounds__(F##_THREADS) name(const ReduceArgs args) \
+    {                                                                                     \
+        fold_all<F##_THREADS, F##_STATE_BYTES>(args.fold, Op{args});                      \
     }
-#define KERNELS(type, T)         \
-    KERNEL(sum_##type, Sum<T>)   \
-    KERNEL(dot_##type, Dot<T>)   \
-    KERNEL(norm_##type, Norm<T>) \
-    KERNEL(extreme_##type, Extreme<T>)
+#define KERNELS(type, T)               \
+    KERNEL(sum_##type, SUM, Sum<T>)    \
+    KERNEL(dot_##type, FOLD, Dot<T>)   \
+    KERNEL(norm_##type, FOLD, Norm<T>) \
+    KERNEL(extreme_##type, FOLD, Extreme<T>)

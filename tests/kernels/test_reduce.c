@@ -146,6 +146,18 @@ static void test_bits_do_not_depend_on_the_run_or_alignment(void)
     }
 }
 
+/* There are whole tiles and a ragged one. On a real GPU each block has several. */
+static void test_sum_takes_every_element_once(void)
+{
+    size_t count = harness_is_fast() ? 80000003 : 40003;
+    g_autofree int32_t *values = g_new(int32_t, count);
+    gpuq_array x = gpuq_vector(gpuq_in_host(values), GPUQ_I32, count);
+
+    for (size_t i = 0; i < count; i++)
+        values[i] = i + 1;
+    g_assert_cmpint(reduce_integer(GPUQ_SUM, &x, NULL), ==, count * (count + 1) / 2);
+}
+
 static void test_counts_past_32_bits(void)
 {
     const size_t count = ((size_t)1 << 32) + 70001, high = count - 50000;
@@ -245,6 +257,7 @@ int main(int argc, char **argv)
     g_test_add_func("/reduce/nan-propagates", test_nan_propagates);
     g_test_add_func("/reduce/norm-keeps-its-range", test_norm_does_not_overflow_or_underflow);
     g_test_add_func("/reduce/same-bits", test_bits_do_not_depend_on_the_run_or_alignment);
+    g_test_add_func("/reduce/sum-takes-every-element-once", test_sum_takes_every_element_once);
     g_test_add_func("/reduce/counts-past-32-bits", test_counts_past_32_bits);
     g_test_add_func("/reduce/bad-requests-are-refused", test_bad_requests_are_refused);
     g_test_add_func("/compare/count-and-worst", test_compare_reports_the_count_and_the_worst);

@@ -59,8 +59,8 @@ gpuq_status gpuq_job_compare(gpuq_job *job, const gpuq_array *actual, const gpuq
         return plan_refuse(job, status);
 
     CompareArgs args = {.rtol = rtol, .atol = atol};
-    gpuq_launch *launch =
-        fold_launch(job, &compare, "compare", actual, expected, &args.fold, sizeof args);
+    gpuq_launch *launch = fold_launch(job, FOLD_KERNEL(&compare, "compare", FOLD), actual, expected,
+                                      &args.fold, sizeof args);
     if (report) {
         gpuq_array words = report_array(report);
         gpuq_place place = plan_bind(job, &words, USE_WRITE).place;

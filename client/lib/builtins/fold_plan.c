@@ -17,16 +17,16 @@ gpuq_status fold_check(const gpuq_array *x, const char *x_name, const gpuq_array
     return GPUQ_OK;
 }
 
-gpuq_launch *fold_launch(gpuq_job *job, const Image *image, const char *name, const gpuq_array *x,
-                         const gpuq_array *y, Fold *fold, size_t args_bytes)
+gpuq_launch *fold_launch(gpuq_job *job, FoldKernel family, const gpuq_array *x, const gpuq_array *y,
+                         Fold *fold, size_t args_bytes)
 {
     /* Every block gets the same number of tiles, give or take one. */
-    size_t tiles = MAX(1, divide_up(array_bytes(x), FOLD_TILE_BYTES));
-    size_t blocks = divide_up(tiles, divide_up(tiles, FOLD_MAX_BLOCKS));
-    gpuq_place states = plan_scratch(job, blocks * FOLD_STATE_BYTES + sizeof *fold->arrivals);
+    size_t tiles = MAX(1, divide_up(array_bytes(x), FOLD_TILE_BYTES(family.threads)));
+    size_t blocks = divide_up(tiles, divide_up(tiles, family.max_blocks));
+    gpuq_place states = plan_scratch(job, blocks * family.state_bytes + sizeof *fold->arrivals);
     gpuq_place x_place = plan_bind(job, x, USE_READ).place;
     gpuq_place y_place = !y || array_is_same(x, y) ? x_place : plan_bind(job, y, USE_READ).place;
-    Kernel kernel = {image, name, x->type, FOLD_THREADS, 0};
+    Kernel kernel = {family.image, family.name, x->type, family.threads, 0};
 
     fold->count = array_count(x);
     gpuq_launch *launch = plan_launch(job, &kernel, blocks, 1, 1, fold, args_bytes);
@@ -34,7 +34,7 @@ gpuq_launch *fold_launch(gpuq_job *job, const Image *image, const char *name, co
     plan_point(launch, offsetof(Fold, y), y_place);
     plan_point(launch, offsetof(Fold, states), states);
     plan_point(launch, offsetof(Fold, arrivals),
-               gpuq_in_buffer(states.buffer, blocks * FOLD_STATE_BYTES));
+               gpuq_in_buffer(states.buffer, blocks * family.state_bytes));
     return launch;
 }
 

@@ -19,11 +19,13 @@ static const struct {
     [GPUQ_NORM] = {"norm", "norm", false, false, false},
 };
 
-static const Image *image_for(gpuq_type type)
+static FoldKernel kernel_for(gpuq_reduction reduction, gpuq_type type)
 {
     bool is_common = type == GPUQ_F32 || type == GPUQ_F64 || type == GPUQ_I32 || type == GPUQ_I64;
+    const Image *image = is_common ? &reduce : &reduce_rare;
+    const char *name = REDUCTIONS[reduction].kernel;
 
-    return is_common ? &reduce : &reduce_rare;
+    return reduction == GPUQ_SUM ? FOLD_KERNEL(image, name, SUM) : FOLD_KERNEL(image, name, FOLD);
 }
 
 gpuq_type reduce_widest_result(gpuq_reduction reduction, gpuq_type type)
@@ -84,8 +86,8 @@ gpuq_status gpuq_job_reduce(gpuq_job *job, gpuq_reduction reduction, const gpuq_
     ReduceArgs args = {.result_bytes = gpuq_type_size(result->type),
                        .greatest = REDUCTIONS[reduction].greatest,
                        .wants_index = REDUCTIONS[reduction].wants_index};
-    gpuq_launch *launch = fold_launch(job, image_for(x->type), REDUCTIONS[reduction].kernel, x, y,
-                                      &args.fold, sizeof args);
+    gpuq_launch *launch =
+        fold_launch(job, kernel_for(reduction, x->type), x, y, &args.fold, sizeof args);
     plan_point(launch, offsetof(ReduceArgs, result), plan_bind(job, result, USE_WRITE).place);
     return job_error(job);
 }
