@@ -164,8 +164,11 @@ static void test_each_kernel(void)
  * that end on 16 bytes are written by another route. */
 static void test_blocks_make_several_tiles(gconstpointer data)
 {
-    const size_t shapes[][3] = {{1, 2311, 2216}, {150, 251, 184}, {301, 121, 59}, {1, 2203, 2311}};
-    const size_t depths[] = {3, 530, 1100};
+    const size_t shapes[][4] = {{1, 2311, 2216, 3},
+                                {1, 2311, 2216, 1100},
+                                {70, 251, 184, 270},
+                                {150, 121, 59, 70},
+                                {1, 2203, 2311, 270}};
     gpuq_type type = GPOINTER_TO_INT(data);
 
     if (!harness_is_fast()) {
@@ -174,9 +177,8 @@ static void test_blocks_make_several_tiles(gconstpointer data)
     }
     for (size_t i = 0; i < 4 * G_N_ELEMENTS(shapes); i++) {
         const size_t *shape = shapes[i / 4];
-        size_t depth = depths[i % 3] / (type == GPUQ_F64 && i % 3 > 0 ? 10 : 1);
 
-        run_case((Case){type, shape[0], shape[1], shape[2], depth, ROW_MAJOR_ALIGNED + i % 2,
+        run_case((Case){type, shape[0], shape[1], shape[2], shape[3], ROW_MAJOR_ALIGNED + i % 2,
                         ROW_MAJOR_ALIGNED + i / 2 % 2,
                         i % 5 == 4 ? ROW_MAJOR_ODD : ROW_MAJOR_ALIGNED, -1.5, i % 5 == 3 ? 0.5 : 0,
                         .shared_b = i % 3 == 2, .resident = true});
