@@ -5,6 +5,7 @@
 #include "daemon/config/hardware.h"
 #include "daemon/confine/confine.h"
 #include "daemon/device/gauge.h"
+#include "daemon/executor/copier.h"
 #include "daemon/executor/executor.h"
 #include "daemon/modules/compilers.h"
 #include "daemon/server/exit_monitor.h"
@@ -45,6 +46,7 @@ static const struct {
     {"probe", devices_child_main, 1},     {"confine", confine_child_main, 1},
     {"gauge", gauge_child_main, 1},       {"executor", executor_child_main, 5},
     {"compiler", compiler_child_main, 1}, {"monitor", exit_monitor_child_main, 0},
+    {"copier", copier_child_main, 2},
 };
 
 typedef struct {

@@ -2,20 +2,71 @@
 
 #include "daemon/base/error.h"
 
+static void quota_free(void *space)
+{
+    space_clear(space);
+    g_free(space);
+}
+
 void admission_init(Admission *admission, const Config *config, const DeviceList *devices)
 {
     *admission = (Admission){
         .config = config,
         .devices = devices,
         .machine.limits = config->limits,
+        .quotas = g_hash_table_new_full(NULL, NULL, NULL, quota_free),
         .keepers = g_hash_table_new(NULL, NULL),
         .accounts = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)account_free)};
+    for (unsigned i = 0; i < devices->count; i++) {
+        space_init(&admission->gpus[i].space, NULL);
+        admission->gpus[i].space.usable_bytes = ledger_capacity_bytes(devices->devices[i].memory_bytes);
+        admission->sick_gpus |= devices->devices[i].obstacle ? gpu_bit(i) : 0;
+    }
 }
 
 void admission_clear(Admission *admission)
 {
+    for (unsigned i = 0; i < admission->devices->count; i++)
+        space_clear(&admission->gpus[i].space);
+    g_hash_table_unref(admission->quotas);
     g_hash_table_unref(admission->keepers);
     g_hash_table_unref(admission->accounts);
+}
+
+static void read_memory(Space *space, const Gpu *gpu)
+{
+    const Ledger *ledger = &gpu->ledger;
+    unsigned executors = MAX(gpu->executors.length, 1);
+    uint64_t each_bytes =
+        MIN(ledger->other_bytes / executors, ledger_context_bytes(ledger->total_bytes));
+
+    /* After a shortage it says that nothing is free, until it has been measured again. */
+    if (ledger->other_bytes == ledger->total_bytes)
+        return;
+
+    uint64_t free_bytes = ledger->total_bytes - ledger->other_bytes;
+    uint64_t margin_bytes = MIN(ledger_context_bytes(ledger->total_bytes), free_bytes);
+    space->usable_bytes = free_bytes - margin_bytes;
+    space->slack_bytes = margin_bytes + (executors - 1) * each_bytes;
+}
+
+void admission_read_gpus(Admission *admission)
+{
+    const Scheduler *scheduler = worker_pool_lock(admission->workers);
+
+    admission->sick_gpus = 0;
+    for (const Gpu *gpu = scheduler->gpus; gpu < scheduler->gpus + scheduler->gpu_count; gpu++) {
+        read_memory(&admission->gpus[gpu->index].space, gpu);
+        admission->gpus[gpu->index].unseen_bytes = gpu->ledger.unseen_bytes;
+        admission->sick_gpus |= gpu->sickness ? gpu_bit(gpu->index) : 0;
+    }
+    worker_pool_unlock(admission->workers);
+}
+
+void admission_review(Admission *admission)
+{
+    if (!admission->reviewing.place)
+        timer_set(admission->timers, &admission->reviewing, 0, admission->review, admission);
 }
 
 bool admission_takes_jobs(const Admission *admission, GError **error)
@@ -60,6 +111,17 @@ Account *admission_account(Admission *admission, uid_t uid)
         g_hash_table_insert(admission->accounts, GUINT_TO_POINTER(uid), account);
     }
     return account;
+}
+
+Space *admission_quota(Admission *admission, const Account *account)
+{
+    Space *space = g_hash_table_lookup(admission->quotas, account);
+
+    if (!space) {
+        space_init(space = g_new(Space, 1), account);
+        g_hash_table_insert(admission->quotas, (Account *)account, space);
+    }
+    return space;
 }
 
 bool admission_find_device(const Admission *admission, const char *name, unsigned *gpu,

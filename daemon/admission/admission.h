@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "daemon/admission/space.h"
 #include "daemon/base/timers.h"
 #include "daemon/config/config.h"
 #include "daemon/modules/cache.h"
@@ -10,9 +11,19 @@
 
 typedef struct Submission Submission;
 
+/* What has been given to one GPU. */
+typedef struct {
+    Space space;
+    int64_t unseen_bytes; /* see Ledger */
+    /* See load.h. The first two only grow, and may wrap. */
+    uint64_t given_ns, ended_ns;
+    int64_t expected_ns; /* from jobs in the backlog */
+} GpuPlan;
+
 typedef struct {
     const Config *config;
     const DeviceList *devices;
+    const char *library; /* the driver */
     Offload *offload;
     Timers *timers;
     ModuleCache *modules;
@@ -28,11 +39,26 @@ typedef struct {
     size_t unfinished; /* submissions that have not ended */
     uint64_t ended[STATUS_COUNT];
     bool draining, paused, stopping;
-    GpuMask draining_gpus;
+    GpuMask draining_gpus, sick_gpus;
+    GpuMask short_gpus; /* see Scheduler; until the next review */
 
-    GQueue residents, scattered; /* all, and those that moves_tend() looks after */
+    GpuPlan gpus[PROTOCOL_MAX_DEVICES];
+    GHashTable *quotas;     /* a Space for each Account */
+    GQueue chunks, leaving; /* all, and those that are being evicted */
+    struct Rescue *rescue;  /* see rescue.h */
+    uint64_t evictions, moved_bytes; /* since the daemon started */
+
+    /* See backlog.h. */
+    size_t deferred;        /* the jobs in it that have not ended */
+    GQueue backlogged;      /* clients with jobs outside the window */
+    GQueue window, cleared; /* of Waiter */
+    uint64_t reviews;
+    void (*review)(void *admission);
+    Timer reviewing, watching;
+
+    GQueue residents, scattered; /* all, and those that relocation_tend() looks after */
     Timer tending;
-    bool is_tending;
+    uint64_t tended_evictions; /* as of its last tick */
     GHashTable *keepers; /* by uid; see names.h */
 } Admission;
 
@@ -43,9 +69,27 @@ void admission_clear(Admission *admission);
 /* The settings have changed. */
 void admission_reload(Admission *admission);
 
+/* Takes from the scheduler what it knows of the GPUs' memory and health. */
+void admission_read_gpus(Admission *admission);
+/* The GPUs that are neither set aside nor draining. */
+static inline GpuMask admission_open_gpus(const Admission *admission)
+{
+    return ~(admission->draining_gpus | admission->sick_gpus);
+}
+
+/* Has the backlog reviewed, once the caller has returned to the loop. */
+void admission_review(Admission *admission);
+/* The same, but only if anything waits. Call it when memory may have come free. */
+static inline void admission_note_change(Admission *admission)
+{
+    if (admission->window.length > 0 || admission->leaving.length > 0)
+        admission_review(admission);
+}
+
 /* Fails while the daemon is draining or stopping. */
 bool admission_takes_jobs(const Admission *admission, GError **error);
 Account *admission_account(Admission *admission, uid_t uid);
+Space *admission_quota(Admission *admission, const Account *account);
 /* Sets `gpu` from a user's index or UUID. */
 bool admission_find_device(const Admission *admission, const char *name, unsigned *gpu,
                            GError **error);

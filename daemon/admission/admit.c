@@ -1,9 +1,9 @@
 #include "daemon/admission/admit.h"
 
+#include "daemon/admission/backlog.h"
 #include "daemon/admission/handles.h"
 #include "daemon/admission/handover.h"
-#include "daemon/admission/placement.h"
-#include "daemon/admission/residents.h"
+#include "daemon/admission/turns.h"
 #include "daemon/base/error.h"
 #include "daemon/base/list.h"
 #include "daemon/base/recycler.h"
@@ -41,7 +41,7 @@ static void add_use(Job *job, HeldResident *held, Access access)
             return;
         }
     }
-    job->uses[job->use_count++] = use_new(held->copies[held->gpu], access);
+    job->uses[job->use_count++] = use_new(&held->unbound, access);
 }
 
 static bool add_resident(Submission *submission, const RecordBuffer *buffer, GError **error)
@@ -135,7 +135,6 @@ static bool check_memory(Submission *submission, GError **error)
     const DeviceList *devices = submission->client->admission->devices;
     Job *job = &submission->job;
     uint64_t needed_bytes = job->spec.device_bytes, most_bytes = 0;
-    Charge trial;
 
     if (job->spec.device_bytes == 0)
         return true;
@@ -155,12 +154,8 @@ static bool check_memory(Submission *submission, GError **error)
             "the job needs %" PRIu64
             " bytes of device memory, and no GPU that it may use can give more than %" PRIu64,
             needed_bytes, most_bytes);
-    /* Beside its user's residents. Beside that user's other jobs, it just waits. */
-    if (!account_charge(job->spec.entity->account, RESOURCE_RESIDENT_BYTES, job->spec.device_bytes,
-                        &trial, error))
-        return false;
-    charge_refund(&trial);
-    return true;
+    return account_could_grant(job->spec.entity->account, RESOURCE_RESIDENT_BYTES,
+                               job->spec.device_bytes, error);
 }
 
 static bool add_modules(Submission *submission, GError **error)
@@ -284,7 +279,8 @@ static bool check_open(const Submission *submission, GError **error)
 /* Later jobs were written on the assumption that this one would run. */
 static void damage_residents(Submission *submission, const Record *record, size_t size_bytes)
 {
-    Admission *admission = submission->client->admission;
+    const JobResult *result = &submission->job.result;
+    g_autoptr(GRefString) damage = NULL;
 
     for (uint32_t i = 0; record_has_buffer_table(record, size_bytes) && i < record->buffer_count;
          i++) {
@@ -296,12 +292,8 @@ static void damage_residents(Submission *submission, const Record *record, size_
 
         if (!held)
             continue;
-        resident_note_write(held, held->gpu);
-        submissions_flush(admission);
-        worker_pool_lock(admission->workers);
-        hazards_refuse(&held->copies[held->gpu]->resident, submission->job.result.status,
-                       submission->job.result.message);
-        worker_pool_unlock(admission->workers);
+        damage = damage ?: hazards_describe("a refused job", result->status, result->message);
+        turns_spoil(held, damage);
     }
 }
 
@@ -343,14 +335,15 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
     memcpy(&submission->tag, record, sizeof submission->tag);
     if (!admit(submission, size_bytes, &error) ||
         !take_record(submission, record, size_bytes, &error) || !check_open(submission, &error) ||
-        !resolve(submission, &error) ||
-        (submission->job.use_count > 0 && !placement_bind(submission, &error))) {
+        !resolve(submission, &error)) {
         refuse_submission(submission, record, size_bytes, error);
         return NULL;
     }
 
     admission->unfinished++;
     list_append(&client->submissions, &submission->link, submission);
+    if (submission->job.use_count > 0 || submission->job.spec.device_bytes > 0)
+        backlog_admit(submission);
     list_append(&admission->incoming, &submission->wait_link, submission);
     if (!data && client->by_tag)
         g_hash_table_replace(client->by_tag, &submission->tag, submission);

@@ -13,17 +13,21 @@ typedef struct {
     uint64_t offset, size_bytes;
 } Gap;
 
-typedef struct {
-    Asset asset;
-    GList link;
-    GQueue *list; /* its client's, once it exists and if more residents may be put in it */
-    /* A lease can make it outlast its client. */
-    Admission *admission;
-    Account *account;
-    unsigned gpu;
-    GArray *gaps; /* by offset */
-    Charge descriptor, bytes;
-} Chunk;
+void chunk_set_leaving(Chunk *chunk, bool is_leaving)
+{
+    Admission *admission = chunk->admission;
+    uint64_t change_bytes = is_leaving ? chunk->asset.size_bytes : -chunk->asset.size_bytes;
+
+    if (chunk->is_leaving == is_leaving)
+        return;
+    chunk->is_leaving = is_leaving;
+    chunk->quota->leaving_bytes += change_bytes;
+    admission->gpus[chunk->gpu].space.leaving_bytes += change_bytes;
+    if (is_leaving)
+        list_append(&admission->leaving, &chunk->leaving_link, chunk);
+    else
+        g_queue_unlink(&admission->leaving, &chunk->leaving_link);
+}
 
 static void chunk_free(Asset *asset)
 {
@@ -33,12 +37,17 @@ static void chunk_free(Asset *asset)
     scheduler_forget_chunk(worker_pool_lock(admission->workers), asset, chunk->gpu, chunk->account);
     worker_pool_unlock(admission->workers);
     offload_close(admission->offload, asset->fd);
-    if (chunk->list)
-        g_queue_unlink(chunk->list, &chunk->link);
+    chunk_set_leaving(chunk, false);
+    chunk->quota->chunk_bytes -= asset->size_bytes;
+    admission->gpus[chunk->gpu].space.chunk_bytes -= asset->size_bytes;
+    g_queue_unlink(&admission->chunks, &chunk->link);
+    if (chunk->shared)
+        g_queue_unlink(chunk->shared, &chunk->shared_link);
     charge_refund(&chunk->descriptor);
     charge_refund(&chunk->bytes);
     g_array_unref(chunk->gaps);
     g_free(chunk);
+    admission_note_change(admission);
 }
 
 static Chunk *chunk_new(Client *client, unsigned gpu, uint64_t size_bytes, GError **error)
@@ -56,7 +65,11 @@ static Chunk *chunk_new(Client *client, unsigned gpu, uint64_t size_bytes, GErro
     chunk->asset.owner = client->first_chunk_id;
     chunk->admission = client->admission;
     chunk->account = account;
+    chunk->quota = client->quota;
     chunk->gpu = gpu;
+    chunk->quota->chunk_bytes += size_bytes;
+    client->admission->gpus[gpu].space.chunk_bytes += size_bytes;
+    list_append(&client->admission->chunks, &chunk->link, chunk);
     chunk->gaps = g_array_new(false, false, sizeof(Gap));
     g_array_append_vals(chunk->gaps, &(Gap){0, size_bytes}, 1);
     if (account_charge(account, RESOURCE_RESIDENT_BYTES, size_bytes, &chunk->bytes, error) &&
@@ -66,23 +79,25 @@ static Chunk *chunk_new(Client *client, unsigned gpu, uint64_t size_bytes, GErro
     return NULL;
 }
 
-static bool chunk_take(Chunk *chunk, Resident *resident)
+static Gap *find_gap(const Chunk *chunk, uint64_t size_bytes)
+{
+    for (guint i = 0; i < chunk->gaps->len; i++) {
+        if (g_array_index(chunk->gaps, Gap, i).size_bytes >= layout_guarded_bytes(size_bytes))
+            return &g_array_index(chunk->gaps, Gap, i);
+    }
+    return NULL;
+}
+
+static void chunk_take(Chunk *chunk, Resident *resident)
 {
     uint64_t size_bytes = layout_guarded_bytes(resident->size_bytes);
+    Gap *gap = find_gap(chunk, resident->size_bytes);
 
-    for (guint i = 0; i < chunk->gaps->len; i++) {
-        Gap *gap = &g_array_index(chunk->gaps, Gap, i);
-
-        if (gap->size_bytes < size_bytes)
-            continue;
-        resident->chunk = asset_ref(&chunk->asset);
-        resident->offset = gap->offset + GUARD_BYTES;
-        *gap = (Gap){gap->offset + size_bytes, gap->size_bytes - size_bytes};
-        if (gap->size_bytes == 0)
-            g_array_remove_index(chunk->gaps, i);
-        return true;
-    }
-    return false;
+    resident->chunk = asset_ref(&chunk->asset);
+    resident->offset = gap->offset + GUARD_BYTES;
+    *gap = (Gap){gap->offset + size_bytes, gap->size_bytes - size_bytes};
+    if (gap->size_bytes == 0)
+        g_array_remove_index(chunk->gaps, gap - &g_array_index(chunk->gaps, Gap, 0));
 }
 
 void chunk_give_back(const Resident *resident)
@@ -109,7 +124,8 @@ void chunk_give_back(const Resident *resident)
 
 static uint64_t chunk_size_bytes(const Client *client, unsigned gpu, uint64_t needed_bytes)
 {
-    const Budget *budget = &client_account(client)->budget;
+    int64_t spare_bytes = MIN(space_spare_bytes(client->quota),
+                              space_spare_bytes(&client->admission->gpus[gpu].space));
     uint64_t held_bytes = 0;
     const Chunk *chunk;
 
@@ -117,33 +133,61 @@ static uint64_t chunk_size_bytes(const Client *client, unsigned gpu, uint64_t ne
         held_bytes += chunk->gpu == gpu ? chunk->asset.size_bytes : 0;
     /* Room to grow into is not worth being refused for. */
     held_bytes = MIN(held_bytes, client->admission->devices->devices[gpu].memory_bytes / 64);
-    held_bytes =
-        MIN(held_bytes,
-            (budget->limits[RESOURCE_RESIDENT_BYTES] - budget->used[RESOURCE_RESIDENT_BYTES]) / 4);
+    held_bytes = MIN(held_bytes, (uint64_t)MAX(spare_bytes, 0) / 4);
     if (needed_bytes <= SHARED_RESIDENT_MAX_BYTES)
         needed_bytes = MAX(needed_bytes, MIN(held_bytes, SHARED_CHUNK_MAX_BYTES));
     return round_up(needed_bytes, LEDGER_GRAIN_BYTES);
 }
 
-bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone, GError **error)
+static uint64_t own_chunk_bytes(uint64_t size_bytes)
 {
-    uint64_t needed_bytes = layout_guarded_bytes(resident->size_bytes);
+    return round_up(layout_guarded_bytes(size_bytes), LEDGER_GRAIN_BYTES);
+}
+
+bool chunks_check_size(const Client *client, unsigned gpu, uint64_t size_bytes, GError **error)
+{
     uint64_t capacity_bytes =
         ledger_capacity_bytes(client->admission->devices->devices[gpu].memory_bytes);
-    Chunk *chunk;
 
-    if (round_up(needed_bytes, LEDGER_GRAIN_BYTES) > capacity_bytes)
+    if (size_bytes > capacity_bytes || own_chunk_bytes(size_bytes) > capacity_bytes)
         return fail(error, STATUS_TOO_LARGE,
                     "a resident of %" PRIu64
                     " bytes is too large for GPU %u, which can give at most %" PRIu64,
-                    resident->size_bytes, gpu, capacity_bytes);
+                    size_bytes, gpu, capacity_bytes);
+    return account_could_grant(client_account(client), RESOURCE_RESIDENT_BYTES,
+                               own_chunk_bytes(size_bytes), error);
+}
+
+static Chunk *find_shared(const Client *client, unsigned gpu, uint64_t size_bytes)
+{
+    Chunk *chunk;
+
     list_for_each(chunk, &client->chunks) {
-        if (!alone && chunk->gpu == gpu && chunk_take(chunk, resident))
-            return true;
+        if (chunk->gpu == gpu && !chunk->is_leaving && find_gap(chunk, size_bytes))
+            return chunk;
+    }
+    return NULL;
+}
+
+bool chunks_have_gap(const Client *client, unsigned gpu, uint64_t size_bytes)
+{
+    return find_shared(client, gpu, size_bytes) != NULL;
+}
+
+bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone, GError **error)
+{
+    if (!chunks_check_size(client, gpu, resident->size_bytes, error))
+        return false;
+
+    Chunk *chunk = alone ? NULL : find_shared(client, gpu, resident->size_bytes);
+    if (chunk) {
+        chunk_take(chunk, resident);
+        return true;
     }
 
-    uint64_t size_bytes = alone ? round_up(needed_bytes, LEDGER_GRAIN_BYTES)
-                                : chunk_size_bytes(client, gpu, needed_bytes);
+    uint64_t size_bytes =
+        alone ? own_chunk_bytes(resident->size_bytes)
+              : chunk_size_bytes(client, gpu, layout_guarded_bytes(resident->size_bytes));
     chunk = chunk_new(client, gpu, size_bytes, error);
     if (!chunk)
         return false;
@@ -152,23 +196,32 @@ bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone, 
     return true;
 }
 
+bool chunk_reuse(Chunk *chunk, const Client *client, Resident *resident, bool alone)
+{
+    bool suits = chunk->shared ? !alone && find_gap(chunk, resident->size_bytes)
+                               : chunk->asset.size_bytes == own_chunk_bytes(resident->size_bytes);
+
+    /* Only its owner's executors may have it mapped. */
+    if (!suits || !chunk->is_made || chunk->asset.owner != client->first_chunk_id)
+        return false;
+    chunk_take(chunk, resident);
+    return true;
+}
+
 uint64_t chunk_unmade_bytes(const Resident *resident)
 {
-    return chunk_is_shared(resident) ? 0 : resident->chunk->size_bytes;
+    return chunk_of(resident)->is_made ? 0 : resident->chunk->size_bytes;
 }
 
-void chunk_open_to_others(Client *client, const Resident *resident)
+void chunk_note_made(Client *client, const Resident *resident, bool alone)
 {
-    Chunk *chunk = (Chunk *)resident->chunk;
+    Chunk *chunk = chunk_of(resident);
 
+    chunk->is_made = true;
     /* A large resident's chunk is its own, so that freeing it frees the memory. */
-    if (!chunk->list && layout_guarded_bytes(resident->size_bytes) <= SHARED_RESIDENT_MAX_BYTES) {
-        chunk->list = &client->chunks;
-        list_append(chunk->list, &chunk->link, chunk);
+    if (!alone && !chunk->shared &&
+        layout_guarded_bytes(resident->size_bytes) <= SHARED_RESIDENT_MAX_BYTES) {
+        chunk->shared = &client->chunks;
+        list_append(chunk->shared, &chunk->shared_link, chunk);
     }
-}
-
-bool chunk_is_shared(const Resident *resident)
-{
-    return ((const Chunk *)resident->chunk)->list != NULL;
 }

@@ -16,8 +16,14 @@ typedef struct Client {
     GQueue submissions;                        /* those that have not ended */
     GHashTable *by_tag;                        /* of them; NULL until one is looked for */
     GHashTable *regions, *modules, *residents; /* by id */
-    GQueue chunks;
+    Space *quota;
+    GQueue chunks; /* those that its residents share */
     uint64_t first_chunk_id; /* which stands for the client as the owner of them all */
+    int64_t last_load_ns;    /* of its latest job; see load.h */
+    /* See backlog.h. */
+    GSequence *backlog; /* its jobs outside the window, or NULL if there are none */
+    GList backlog_link;
+    unsigned in_window;
     /* Many jobs are cancelled in turns, so that other clients are served in between. */
     struct {
         Timer timer;

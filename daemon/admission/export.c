@@ -1,8 +1,9 @@
 #include "daemon/admission/export.h"
 
 #include "daemon/admission/admit.h"
-#include "daemon/admission/chunks.h"
 #include "daemon/admission/resident_request.h"
+#include "daemon/admission/turns.h"
+#include "daemon/base/list.h"
 
 /* The move of one resident. It holds a reference to each end. */
 typedef struct {
@@ -94,12 +95,25 @@ static void on_returned(Submission *submission)
 
     if (result->status != STATUS_OK) {
         held->is_fixed = held->is_exported;
-    } else if (held->gpu != held->origin && held->copies[held->origin]->is_current) {
+    } else if (held->gpu != held->origin && resident_is_on(held, held->origin)) {
         held->good = held->origin;
         resident_note_write(held, held->origin);
     }
     move_end(move, result->status, result->message);
     submission_free(submission);
+}
+
+/* By a job in the backlog that came before the resident was fixed. */
+static bool may_be_written_away(const HeldResident *held)
+{
+    const Turn *turn;
+
+    list_for_each(turn, &held->turns) {
+        if (turn->writes && turn->waiter &&
+            turn->waiter->job.submission->job.gpus != gpu_bit(held->origin))
+            return true;
+    }
+    return false;
 }
 
 bool export_prepare(Request *request, ExportReady ready, GError **error)
@@ -116,7 +130,7 @@ bool export_prepare(Request *request, ExportReady ready, GError **error)
         return false;
 
     Move move = {.request = request, .ready = ready, .from = held, .from_handle = handle};
-    if (held->gpu != held->origin || held->good != held->origin) {
+    if (held->gpu != held->origin || held->good != held->origin || may_be_written_away(held)) {
         held->is_fixed = true;
         resident_ref(held);
         resident_touch(client, handle, false, on_returned, g_memdup2(&move, sizeof move));

@@ -2,7 +2,7 @@
  * only takes its id away: it lasts for as long as a job uses it. For the loop thread. */
 #pragma once
 
-#include "daemon/admission/client.h"
+#include "daemon/admission/regions.h"
 
 void client_init(Client *client, Admission *admission, uid_t uid);
 /* Gives it a domain of its own. It has had no job. */
@@ -11,14 +11,6 @@ void client_make_private(Client *client);
 void client_clear(Client *client);
 
 bool handles_release(Client *client, uint64_t id, GError **error);
-
-/* A region is a client's shared memory. Takes `fd`, and returns the region's id or 0. */
-uint64_t region_add(Client *client, int fd, GError **error);
-/* The same for memory of the daemon's own, which the client pays for but cannot name. */
-Asset *region_new(Client *client, int fd, GError **error);
-/* The region, if it has this range. */
-Asset *region_find(Client *client, uint64_t id, uint64_t offset, uint64_t size_bytes,
-                   GError **error);
 
 /* Unless it fails at once, calls `done` later with the module's id and source, or with an error. */
 typedef void (*ModuleLoaded)(uint64_t id, const ModuleSource *source, const GError *error,

@@ -1,8 +1,10 @@
 #include "daemon/admission/handover.h"
 
+#include "daemon/admission/load.h"
 #include "daemon/admission/residents.h"
 #include "daemon/base/list.h"
 #include "daemon/base/log.h"
+#include "daemon/scheduler/hazards.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -27,6 +29,8 @@ static void cancel(Scheduler *scheduler, Submission *submission, Status status, 
     if (submission->awaited)
         g_queue_unlink(&submission->awaited->waiters, &submission->wait_link);
     submission->awaited = NULL;
+    submission->client->admission->deferred -= submission->is_deferred;
+    submission->is_deferred = false;
     scheduler_cancel(scheduler, &submission->job, status, message, now_ns);
 }
 
@@ -133,22 +137,34 @@ static void advance(Scheduler *scheduler, Submission *submission, int64_t now_ns
     job->alone |= (job->spec.record->flags & RECORD_INSPECT) || record_is_tuned(job->spec.record);
     job->alone |= job->spec.record->stack_units != 0;
     identify(job);
+    load_add(submission);
     scheduler_enqueue(scheduler, job, now_ns);
 }
 
-/* Gives up the scheduler's lock. */
+static void take_in(Submission *submission, int64_t now_ns)
+{
+    uint64_t limit_ms = submission->job.spec.record->queue_limit_ms;
+
+    job_accept(&submission->job, now_ns);
+    if (limit_ms)
+        timer_set(submission->client->admission->timers, &submission->queue_limit,
+                  (int64_t)limit_ms, on_queue_limit, submission);
+}
+
+/* Gives up the scheduler's lock. A deferred job comes twice, and has its residents only the second
+ * time. */
 static void hand_over(Admission *admission, Scheduler *scheduler)
 {
     int64_t now_ns = clock_now_ns();
     Submission *submission;
 
     while ((submission = list_pop(&admission->incoming))) {
-        job_accept(&submission->job, now_ns);
-        if (submission->job.spec.record->queue_limit_ms)
-            timer_set(admission->timers, &submission->queue_limit,
-                      (int64_t)submission->job.spec.record->queue_limit_ms, on_queue_limit,
-                      submission);
-        advance(scheduler, submission, now_ns);
+        if (submission->job.result.accepted_ns)
+            hazards_join(&submission->job);
+        else
+            take_in(submission, now_ns);
+        if (!submission->is_deferred)
+            advance(scheduler, submission, now_ns);
     }
     worker_pool_unlock(admission->workers);
 }
@@ -294,8 +310,17 @@ static void take_back(Submission *submission, int64_t now_ns)
         g_hash_table_remove(client->by_tag, &submission->tag);
     timer_cancel(&submission->queue_limit);
     client->admission->unfinished--;
+    load_remove(submission);
+    if (submission->demand.gpu) {
+        demand_remove(&submission->demand);
+        admission_note_change(client->admission);
+    }
+    if (submission->is_short)
+        residents_pin(&submission->job, -1);
     if (submission->job.use_count > 0)
         residents_note_end(&submission->job);
+    if (submission->waiter)
+        submission->forget(submission->waiter);
     submission_finish(submission, now_ns);
 }
 
@@ -336,10 +361,20 @@ const char *submissions_collect(Admission *admission)
 
     const char *fatal = worker_pool_fatal(admission->workers);
     GQueue ended = scheduler->ended;
+    bool gpus_changed = scheduler->gpus_changed;
     if (fatal)
         return fatal;
     g_queue_init(&scheduler->ended);
+    if (gpus_changed) {
+        admission->short_gpus |= scheduler->short_gpus;
+        scheduler->short_gpus = 0;
+        scheduler->gpus_changed = false;
+    }
     worker_pool_unlock(admission->workers);
+    if (gpus_changed) {
+        admission_read_gpus(admission);
+        admission_review(admission);
+    }
 
     int64_t now_ns = clock_now_ns();
     while (ended.length > 0) {

@@ -1,25 +1,24 @@
-/* Bringing a resident to another GPU. A move is up to three jobs of the daemon's own: one makes the
- * memory there, one downloads the resident to its copy in host memory, and one uploads that. They
- * are ordered, repeated and spoiled by the same rules as any job. For the loop thread. */
+/* The daemon's own jobs, which make memory for a resident's copies and fill it. They are ordered,
+ * repeated and spoiled by the same rules as any job. For the loop thread. */
 #pragma once
 
 #include "daemon/admission/residents.h"
 
-/* Submits what it takes for the copy on that GPU to be current for the next job. */
-bool move_to(HeldResident *held, unsigned gpu, int32_t priority, GError **error);
-/* Submits the job that makes a new copy there, if there is none that can be written. */
+/* A job with no steps, whose one buffer is all of a resident. It has the highest priority, since it
+ * is other jobs, perhaps on other GPUs, that wait for it. */
+typedef struct {
+    Record head;
+    RecordBuffer buffer;
+} ResidentRecord;
+
+ResidentRecord resident_record(uint64_t id, uint64_t size_bytes, Access access, unsigned gpu);
+
+/* Adds a copy that is not current. If its chunk is new, it `is_unmade` until a job has ended. */
 bool move_make_copy(HeldResident *held, unsigned gpu, GError **error);
+/* Adds a copy in host memory, if there is none. */
+bool move_make_host_copy(HeldResident *held, GError **error);
+/* Submits what it takes for a copy that exists to be current for the next job. */
+bool move_to(HeldResident *held, unsigned gpu, GError **error);
 
-/* Whether a job on that GPU would need no move. */
-static inline bool resident_is_on(const HeldResident *held, unsigned gpu)
-{
-    const ResidentCopy *copy = held->copies[gpu];
-
-    return copy && copy->is_current && !copy->is_lost;
-}
-
-/* Until no resident has more copies than it needs, or is where it should not be: drops the spare
- * copies that have gone unused, sends residents home, and takes them off GPUs that are draining. */
-void moves_tend(Admission *admission);
-/* Whether that has yet to take a resident off this GPU. */
-bool moves_are_leaving(Admission *admission, unsigned gpu);
+/* Has relocation_tend() look after it. */
+void move_note_scattered(HeldResident *held);

@@ -165,7 +165,8 @@ bool names_list(Request *request, GError **error G_GNUC_UNUSED)
         cJSON_AddStringToObject(entry, "name", held->name);
         json_add_uint(entry, "uid", uid);
         json_add_uint(entry, "jobs", held->jobs);
-        cJSON_AddItemToArray(list, describe(entry, held, held->gpu));
+        cJSON_AddBoolToObject(entry, "spilled", held->gpu == IN_HOST);
+        cJSON_AddItemToArray(list, describe(entry, held, resident_gpu(held)));
     }
     request_reply(request, reply);
     return true;
@@ -195,5 +196,4 @@ void names_clear(Admission *admission)
         g_free(keeper);
         g_hash_table_iter_remove(&iter);
     }
-    timer_cancel(&admission->tending);
 }

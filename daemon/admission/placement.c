@@ -1,26 +1,115 @@
 #include "daemon/admission/placement.h"
 
+#include "daemon/admission/load.h"
 #include "daemon/admission/moves.h"
-#include "daemon/admission/spares.h"
-#include "daemon/base/error.h"
+#include "daemon/ipc/layout.h"
 #include "daemon/scheduler/hazards.h"
 
-/* What any move costs, as the bytes that could be copied in that time. */
-#define MOVE_OVERHEAD_BYTES (UINT64_C(1) << 20)
+/* What one crossing of the bus is taken to cost, on a machine with PCIe 4. */
+#define MOVE_BYTES_PER_NS 25
+#define MOVE_OVERHEAD_NS (100 * NS_PER_US)
+/* Making memory waits for the executor to be idle. */
+#define NEW_COPY_NS NS_PER_MS
+
+static HeldResident *held_of(const Use *use)
+{
+    return copy_of(use)->held;
+}
+
+/* Until the job is bound, a buffer names its resident by the index of the use. */
+Unbound placement_begin(Submission *submission)
+{
+    Job *job = &submission->job;
+    Unbound unbound = {submission, job->uses, job->use_count};
+
+    for (uint32_t i = 0; job->use_count > 0 && i < job->spec.record->buffer_count; i++) {
+        RecordBuffer *buffer = &record_buffers(job->spec.record)[i];
+
+        if (buffer->kind != BUFFER_RESIDENT)
+            continue;
+
+        const HeldResident *held = resident_find(submission->client, buffer->resident, NULL);
+        for (buffer->resident = 0; held_of(&job->uses[buffer->resident]) != held;)
+            buffer->resident++;
+    }
+    job->use_count = 0;
+    return unbound;
+}
+
+/* ---- Choosing ------------------------------------------------------------------------------- */
+
+bool placement_is_transfer(const Unbound *job)
+{
+    const Record *record = job->submission->job.spec.record;
+    const RecordBuffer *buffer = record_buffers(record);
+
+    if (record->step_count > 0 || record->buffer_count != 1 || job->use_count != 1 ||
+        record->flags || record_is_tuned(record) || job->submission->job.spec.device_bytes > 0)
+        return false;
+    /* One that reads and has no destination is there to bring the resident to a GPU. */
+    if (buffer->access == ACCESS_READ)
+        return buffer->destination.size_bytes > 0;
+    return buffer->destination.size_bytes == 0;
+}
+
+static bool can_use_host_copy(const Unbound *job)
+{
+    const HeldResident *held = held_of(job->uses);
+
+    if (held->is_fixed)
+        return false;
+    return held->gpu == IN_HOST ||
+           (!use_writes(job->uses) && copy_is_leaving(resident_latest(held)) && held->host &&
+            held->host->is_current);
+}
+
+static bool has_usable_copy(const HeldResident *held, unsigned gpu)
+{
+    return held->copies[gpu] && !copy_is_leaving(held->copies[gpu]);
+}
+
+uint64_t placement_missing_bytes(const Unbound *job, unsigned gpu)
+{
+    uint64_t own_bytes = 0, shared_bytes = 0;
+
+    for_each_use(use, job) {
+        const HeldResident *held = held_of(use);
+        uint64_t size_bytes = layout_guarded_bytes(held->size_bytes);
+
+        if (has_usable_copy(held, gpu) ||
+            (!resident_is_alone(held) && chunks_have_gap(held->client, gpu, held->size_bytes)))
+            continue;
+        if (resident_would_share(held))
+            shared_bytes += size_bytes;
+        else
+            own_bytes += round_up(size_bytes, LEDGER_GRAIN_BYTES);
+    }
+    return own_bytes + round_up(shared_bytes, LEDGER_GRAIN_BYTES);
+}
+
+static int64_t move_ns(const HeldResident *held, unsigned gpu)
+{
+    int64_t crossing_ns = MOVE_OVERHEAD_NS + (int64_t)(held->size_bytes / MOVE_BYTES_PER_NS);
+    bool is_in_host = held->host && held->host->is_current;
+
+    if (has_usable_copy(held, gpu) && resident_is_on(held, gpu))
+        return 0;
+    return (has_usable_copy(held, gpu) ? 0 : NEW_COPY_NS) + (is_in_host ? 1 : 2) * crossing_ns;
+}
 
 /* Compared member by member; less is better. */
 typedef struct {
-    uint64_t is_closed, is_too_small, away_bytes, missing_bytes, written_elsewhere, used_bytes;
+    int64_t is_closed, must_evict, away_bytes, start_ns, written_elsewhere, used_bytes;
 } Cost;
 
 static bool is_cheaper(const Cost *a, const Cost *b)
 {
-    const uint64_t pairs[][2] = {{a->is_closed, b->is_closed},
-                                 {a->is_too_small, b->is_too_small},
-                                 {a->away_bytes, b->away_bytes},
-                                 {a->missing_bytes, b->missing_bytes},
-                                 {a->written_elsewhere, b->written_elsewhere},
-                                 {a->used_bytes, b->used_bytes}};
+    const int64_t pairs[][2] = {{a->is_closed, b->is_closed},
+                                {a->must_evict, b->must_evict},
+                                {a->away_bytes, b->away_bytes},
+                                {a->start_ns, b->start_ns},
+                                {a->written_elsewhere, b->written_elsewhere},
+                                {a->used_bytes, b->used_bytes}};
 
     for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
         if (pairs[i][0] != pairs[i][1])
@@ -29,56 +118,73 @@ static bool is_cheaper(const Cost *a, const Cost *b)
     return false;
 }
 
-static Cost cost_on(const Job *job, unsigned gpu, const GpuRoom *room)
+/* A job that must follow others gains nothing from a queue that is shorter than its wait for them. */
+static Cost cost_on(const Unbound *job, unsigned gpu, int64_t hazards_ns)
 {
-    Cost cost = {.is_closed = !(room->open & gpu_bit(gpu)),
-                 .used_bytes = UINT64_MAX - room->room_bytes[gpu]};
-    uint64_t new_bytes = 0;
+    const Client *client = job->submission->client;
+    const Admission *admission = client->admission;
+    int64_t room_bytes = space_room_bytes(&admission->gpus[gpu].space);
+    int64_t missing_bytes = (int64_t)placement_missing_bytes(job, gpu);
+    Cost cost = {.is_closed = !(admission_open_gpus(admission) & gpu_bit(gpu)),
+                 .start_ns = MAX(load_queue_ns(admission, gpu), hazards_ns),
+                 .used_bytes = -room_bytes};
 
     for_each_use(use, job) {
-        const HeldResident *held = copy_of(use)->held;
-        uint64_t move_bytes = held->size_bytes + MOVE_OVERHEAD_BYTES;
+        const HeldResident *held = held_of(use);
 
         /* One that is written away from home has to come back too. */
         if (held->has_home && held->origin != gpu)
-            cost.away_bytes += use_writes(use) ? 2 * move_bytes : move_bytes;
-        if (!resident_is_on(held, gpu))
-            cost.missing_bytes += move_bytes;
-        if (!held->copies[gpu] || held->copies[gpu]->is_lost)
-            new_bytes += held->size_bytes + LEDGER_GRAIN_BYTES;
+            cost.away_bytes += (1 + use_writes(use)) * (int64_t)(held->size_bytes + (1 << 20));
+        cost.start_ns += move_ns(held, gpu);
         cost.written_elsewhere += use_writes(use) && held->gpu != gpu;
     }
-    cost.is_too_small = new_bytes > 0 && new_bytes + job->spec.device_bytes > room->room_bytes[gpu];
+    if (missing_bytes > 0 || job->use_count == 0)
+        cost.must_evict = missing_bytes + (int64_t)job->submission->job.spec.device_bytes >
+                          MIN(room_bytes, space_room_bytes(client->quota));
     return cost;
 }
 
-/* The usual case, which needs no look at the GPUs: all is where it belongs, and in one place. */
-static bool can_stay(const Job *job, const Admission *admission, unsigned gpu)
+/* The usual case, in which no other GPU could be cheaper: all is where it belongs, in one place, and
+ * the job would wait there for little but what it must follow. */
+static bool can_stay(const Unbound *job, GpuMask gpus, int64_t hazards_ns)
 {
-    for_each_use(use, job) {
-        const HeldResident *held = copy_of(use)->held;
+    const Admission *admission = job->submission->client->admission;
+    unsigned gpu = job->use_count > 0 ? held_of(job->uses)->gpu : IN_HOST;
 
-        if (held->gpu != gpu || copy_of(use)->is_lost || (held->has_home && held->origin != gpu))
+    if (gpu == IN_HOST || !(gpus & gpu_bit(gpu) & ~admission->sick_gpus))
+        return false;
+    for_each_use(use, job) {
+        if (held_of(use)->gpu != gpu)
             return false;
     }
-    return (job->gpus & gpu_bit(gpu)) &&
-           (!(admission->draining_gpus & gpu_bit(gpu)) || record_only_downloads(job->spec.record));
+    /* It must not depend on room anywhere else. */
+    if (record_only_downloads(job->submission->job.spec.record))
+        return true;
+    for_each_use(use, job) {
+        if (held_of(use)->has_home && held_of(use)->origin != gpu)
+            return false;
+    }
+    return !(admission->draining_gpus & gpu_bit(gpu)) &&
+           load_queue_ns(admission, gpu) - hazards_ns <= MOVE_OVERHEAD_NS;
 }
 
-static unsigned choose_gpu(const Job *job, Admission *admission)
+unsigned placement_choose(const Unbound *job, GpuMask gpus)
 {
-    unsigned best = __builtin_ctzll(job->gpus);
-    GpuRoom room;
+    unsigned best = __builtin_ctzll(gpus);
 
-    if (job->gpus == gpu_bit(best))
+    if (placement_is_transfer(job) && can_use_host_copy(job))
+        return IN_HOST;
+    if (gpus == gpu_bit(best))
         return best;
-    if (can_stay(job, admission, copy_of(job->uses)->gpu))
-        return copy_of(job->uses)->gpu;
-    gpu_room_read(admission, &room);
 
-    Cost least = cost_on(job, best, &room);
-    for (GpuMask rest = job->gpus & ~gpu_bit(best); rest; rest &= rest - 1) {
-        Cost cost = cost_on(job, __builtin_ctzll(rest), &room);
+    int64_t hazards_ns =
+        load_hazards_ns(job->submission->client->admission, job->uses, job->use_count);
+    if (can_stay(job, gpus, hazards_ns))
+        return held_of(job->uses)->gpu;
+
+    Cost least = cost_on(job, best, hazards_ns);
+    for (GpuMask rest = gpus & ~gpu_bit(best); rest; rest &= rest - 1) {
+        Cost cost = cost_on(job, __builtin_ctzll(rest), hazards_ns);
 
         if (is_cheaper(&cost, &least)) {
             least = cost;
@@ -88,49 +194,93 @@ static unsigned choose_gpu(const Job *job, Admission *admission)
     return best;
 }
 
-static bool bring(Use *use, unsigned gpu, int32_t priority, GError **error)
+/* ---- Binding -------------------------------------------------------------------------------- */
+
+/* A copy that is leaving gets no more jobs, or it might never be free of them. */
+static bool can_be_brought(const HeldResident *held, unsigned gpu)
 {
-    HeldResident *held = copy_of(use)->held;
-
-    /* If the job is refused after all, that marks the new copy as damaged. */
-    if (use->access == ACCESS_REPLACE && gpu == held->gpu && !move_make_copy(held, gpu, error))
+    if (!has_usable_copy(held, gpu) || held->copies[gpu]->is_unmade)
         return false;
-    if (!move_to(held, gpu, priority, error))
-        return false;
+    return resident_is_on(held, gpu) || (held->host && held->host->is_current) ||
+           !copy_is_leaving(resident_latest(held));
+}
 
-    Use there = use_new(held->copies[gpu], use->access);
-    use_clear(use);
-    *use = there;
+bool placement_is_ready(const Unbound *job, unsigned gpu)
+{
+    if (gpu == IN_HOST)
+        return true;
+    /* Downloads come here only until the eviction's own has been submitted. */
+    if (placement_is_transfer(job) && !use_writes(job->uses) && held_of(job->uses)->gpu == gpu &&
+        !chunk_of(&held_of(job->uses)->copies[gpu]->resident)->is_stranded)
+        return true;
+    for_each_use(use, job) {
+        if (!can_be_brought(held_of(use), gpu))
+            return false;
+    }
     return true;
 }
 
-bool placement_bind(Submission *submission, GError **error)
+/* See layout_is_host_copy(). */
+static void transfer_on_host(Job *job)
 {
-    Client *client = submission->client;
-    Job *job = &submission->job;
-    Record *record = job->spec.record;
-    uint64_t last_id = client->admission->last_job_id;
-    unsigned gpu = choose_gpu(job, client->admission);
+    RecordBuffer *buffer = record_buffers(job->spec.record);
+    bool uploads = use_writes(job->uses);
+    const Transfer *given = uploads ? &buffer->source : &buffer->destination;
+    RecordBuffer copy = {.kind = BUFFER_TEMPORARY};
 
-    for_each_use(use, job) {
-        if (!bring(use, gpu, record->priority, error))
+    if (given->size_bytes > 0) {
+        Transfer own = {.region = copy_of(job->uses)->region->id,
+                        .region_offset = given->buffer_offset,
+                        .size_bytes = given->size_bytes};
+
+        copy.source = uploads ? *given : own;
+        copy.destination = uploads ? own : *given;
+    }
+    *buffer = copy;
+}
+
+static void give_copy(Job *job, Use *use, unsigned gpu)
+{
+    HeldResident *held = held_of(use);
+    ResidentCopy *copy = resident_copy(held, gpu);
+    Use there = use_new(copy, use->access);
+
+    use_clear(use);
+    *use = there;
+    if (use_writes(use))
+        resident_note_write(held, gpu);
+    held->jobs++;
+    copy->jobs++;
+    copy->used_by = job->spec.id;
+    job->spec.assets[job->spec.asset_count++] = asset_ref(copy->region ?: copy->resident.chunk);
+}
+
+bool placement_bind(const Unbound *unbound, unsigned gpu, GError **error)
+{
+    Job *job = &unbound->submission->job;
+    Record *record = job->spec.record;
+
+    if (unbound->use_count == 0)
+        return true;
+    for_each_use(use, unbound) {
+        if (gpu != IN_HOST && !move_to(held_of(use), gpu, error)) {
+            g_prefix_error(error, "a resident cannot be moved to GPU %u: ", gpu);
             return false;
+        }
+    }
+    job->use_count = unbound->use_count;
+    for_each_use(use, job)
+        give_copy(job, use, gpu);
+    if (gpu == IN_HOST) {
+        transfer_on_host(job);
+        return true;
     }
     job->gpus = gpu_bit(gpu);
-    if (client->admission->last_job_id != last_id)
-        job->spec.id = ++client->admission->last_job_id;
-    for_each_use(use, job) {
-        if (use_writes(use))
-            resident_note_write(copy_of(use)->held, gpu);
-        copy_of(use)->held->jobs++;
-        job->spec.assets[job->spec.asset_count++] = asset_ref(use->resident->chunk);
-    }
     for (uint32_t i = 0; i < record->buffer_count; i++) {
         RecordBuffer *buffer = &record_buffers(record)[i];
 
         if (buffer->kind == BUFFER_RESIDENT)
-            buffer->resident =
-                resident_find(client, buffer->resident, NULL)->copies[gpu]->resident.id;
+            buffer->resident = job->uses[buffer->resident].resident->id;
     }
     return true;
 }

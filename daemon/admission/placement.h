@@ -1,9 +1,27 @@
-/* Choosing the GPU of a job that names residents, and giving it their copies there. For the loop
- * thread. */
+/* Choosing the GPU of a job that names residents or allocates memory, and giving it the residents'
+ * copies there. For the loop thread. */
 #pragma once
 
+#include "daemon/admission/residents.h"
 #include "daemon/admission/submission.h"
 
-/* The job has passed every other check, and `job.gpus` are those that it may use. If residents have
- * to move, it takes a new id, which follows those of the moves. */
-bool placement_bind(Submission *submission, GError **error);
+/* A job that has passed every other check. It has its residents, but none of their copies. */
+typedef struct {
+    Submission *submission;
+    Use *uses;
+    uint32_t use_count;
+} Unbound;
+
+/* Takes the job's uses, and frees it from the client's handles, which may go while it waits. */
+Unbound placement_begin(Submission *submission);
+
+/* One of `gpus`; or IN_HOST, for a transfer whose resident is there and can stay. */
+unsigned placement_choose(const Unbound *job, GpuMask gpus);
+/* Whether it only moves one resident's bytes to or from its client. */
+bool placement_is_transfer(const Unbound *job);
+/* The new chunks that its residents need there. */
+uint64_t placement_missing_bytes(const Unbound *job, unsigned gpu);
+/* Whether each of its residents has memory there, and can be copied to it. */
+bool placement_is_ready(const Unbound *job, unsigned gpu);
+/* For a job that is ready: submits the moves, and gives the job its uses back. */
+bool placement_bind(const Unbound *job, unsigned gpu, GError **error);

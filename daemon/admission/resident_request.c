@@ -1,33 +1,32 @@
 #include "daemon/admission/resident_request.h"
 
 #include "daemon/admission/admit.h"
-#include "daemon/admission/chunks.h"
+#include "daemon/admission/moves.h"
 #include "daemon/admission/names.h"
-#include "daemon/admission/spares.h"
 #include "daemon/base/error.h"
 
 /* The GPU with the most room, among those that could ever hold it, and healthy if any is. */
 static unsigned roomiest_gpu(const Client *client, uint64_t size_bytes)
 {
     Admission *admission = client->admission;
-    const Scheduler *scheduler = worker_pool_lock(admission->workers);
     int64_t best_score = INT64_MIN;
     unsigned best = 0;
 
-    for (const Gpu *gpu = scheduler->gpus; gpu < scheduler->gpus + scheduler->gpu_count; gpu++) {
-        const Ledger *ledger = &gpu->ledger;
-        int64_t score = (int64_t)ledger_likely_room_bytes(ledger);
+    admission_read_gpus(admission);
+    for (unsigned gpu = 0; gpu < admission->devices->count; gpu++) {
+        uint64_t total_bytes = admission->devices->devices[gpu].memory_bytes;
+        const GpuPlan *plan = &admission->gpus[gpu];
+        int64_t score = MAX(space_room_bytes(&plan->space) - plan->unseen_bytes, 0);
 
-        if (gpu->sickness || (admission->draining_gpus & gpu_bit(gpu->index)))
+        if (!(admission_open_gpus(admission) & gpu_bit(gpu)))
             score = -1;
-        if (ledger_capacity_bytes(ledger->total_bytes) < size_bytes)
-            score = INT64_MIN + 1 + (int64_t)ledger->total_bytes;
-        if (score > best_score && (client->gpus & gpu_bit(gpu->index))) {
+        if (ledger_capacity_bytes(total_bytes) < size_bytes)
+            score = INT64_MIN + 1 + (int64_t)total_bytes;
+        if (score > best_score && (client->gpus & gpu_bit(gpu))) {
             best_score = score;
-            best = gpu->index;
+            best = gpu;
         }
     }
-    worker_pool_unlock(admission->workers);
     return best;
 }
 
@@ -50,7 +49,7 @@ static bool choose_gpu(Request *request, uint64_t size_bytes, unsigned *gpu, boo
     const HeldResident *other = beside ? resident_find(client, beside, error) : NULL;
     if (other) {
         *is_home = other->has_home;
-        *gpu = other->has_home ? other->origin : other->gpu;
+        *gpu = other->has_home ? other->origin : resident_gpu(other);
     } else {
         *gpu = roomiest_gpu(client, size_bytes);
     }
@@ -63,21 +62,28 @@ typedef struct {
     uint64_t handle;
 } Creation;
 
+/* The GPU had less room than was last measured. */
+static bool spill_after_all(HeldResident *held, const Job *job)
+{
+    return job->result.status == STATUS_BUSY && job->spec.clears && held->jobs == 0 &&
+           held->gpu == held->origin && !held->host && resident_start_spilled(held, NULL);
+}
+
 static void on_cleared(Submission *submission)
 {
     g_autofree Creation *creation = submission->data;
     Client *client = submission->client;
     HeldResident *held = creation->held;
-    cJSON *reply = reply_new(submission->job.result.status, submission->job.result.message);
+    const JobResult *result = &submission->job.result;
+    bool is_made = result->status == STATUS_OK || spill_after_all(held, &submission->job);
+    cJSON *reply = is_made ? reply_new(STATUS_OK, NULL) : reply_new(result->status, result->message);
 
-    if (submission->job.result.status == STATUS_OK) {
+    if (is_made) {
         json_add_uint(reply, "resident", creation->handle);
         json_add_uint(reply, "gpu", held->origin);
         if (held->note)
             cJSON_AddStringToObject(reply, "note", held->note);
         held->is_made = true;
-        if (!held->name)
-            chunk_open_to_others(client, submission->job.uses[0].resident);
     } else {
         g_hash_table_remove(client->residents, &creation->handle);
         names_forget(held);
@@ -87,25 +93,18 @@ static void on_cleared(Submission *submission)
     request_reply(creation->request, reply);
 }
 
-void resident_touch(Client *client, uint64_t handle, bool clears, SubmissionDone done, void *data)
+void resident_touch(Client *client, uint64_t handle, bool is_new, SubmissionDone done, void *data)
 {
     const HeldResident *held = resident_find(client, handle, NULL);
-    struct {
-        Record head;
-        RecordBuffer buffer;
-    } record = {{.version = RECORD_VERSION,
-                 .size_bytes = sizeof record,
-                 .timeout_ms = RECORD_DEFAULT_TIMEOUT_MS,
-                 .priority = INT32_MAX,
-                 .device = (int32_t)held->origin,
-                 .buffer_count = 1},
-                {.kind = BUFFER_RESIDENT,
-                 .access = clears ? ACCESS_REPLACE : ACCESS_READ,
-                 .size_bytes = held->size_bytes,
-                 .resident = handle}};
+    /* One that starts spilled is zeros already, and comes to the GPU only if it is to be mapped. */
+    bool clears = is_new && held->gpu != IN_HOST;
+    Access access = clears || (is_new && !held->is_fixed) ? ACCESS_REPLACE : ACCESS_READ;
+    ResidentRecord record =
+        resident_record(handle, held->size_bytes, access, held->origin);
     Submission *submission = submission_submit(client, &record, sizeof record, done, data);
 
     if (submission && clears) {
+        g_assert(!submission->is_deferred);
         submission->job.spec.clears = true;
         submission->job.spec.device_bytes = chunk_unmade_bytes(submission->job.uses[0].resident);
     }
@@ -124,7 +123,6 @@ bool resident_create(Request *request, GError **error)
         !request_string(request, "note", &note, error) ||
         !choose_gpu(request, size_bytes, &gpu, &has_home, error))
         return false;
-    spares_make_room(client, gpu, size_bytes);
 
     HeldResident *held = name ? names_create(client, name, note, gpu, size_bytes, error)
                               : resident_new(client, gpu, size_bytes, false, error);

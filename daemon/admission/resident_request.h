@@ -8,6 +8,6 @@
 
 bool resident_create(Request *request, GError **error);
 bool resident_request_recovery(Request *request, GError **error);
-/* Submits a job on the GPU that the resident was made on. With `clears` it makes a new resident's
+/* Submits a job on the GPU that the resident was made on. With `is_new` it makes a new resident's
  * memory and zeroes it; without, it only brings the resident there. */
-void resident_touch(Client *client, uint64_t handle, bool clears, SubmissionDone done, void *data);
+void resident_touch(Client *client, uint64_t handle, bool is_new, SubmissionDone done, void *data);

@@ -1,60 +1,120 @@
 #include "daemon/admission/residents.h"
 
-#include "daemon/admission/chunks.h"
+#include "daemon/admission/regions.h"
 #include "daemon/base/error.h"
 #include "daemon/base/list.h"
+#include "daemon/ipc/layout.h"
 #include "daemon/scheduler/hazards.h"
+#include "daemon/scheduler/supply.h"
+#include "protocol/shm.h"
 
 #include <inttypes.h>
 
 /* ---- Copies --------------------------------------------------------------------------------- */
 
-static ResidentCopy *copy_new(HeldResident *held, unsigned gpu)
+static void copy_init(ResidentCopy *copy, HeldResident *held, unsigned gpu)
 {
-    ResidentCopy *copy = g_new(ResidentCopy, 1);
-
     *copy = (ResidentCopy){.resident = {.id = asset_next_id(), .size_bytes = held->size_bytes},
                            .held = held,
                            .gpu = gpu,
                            .refs = 1};
-    return copy;
 }
 
-void copy_unref(ResidentCopy *copy)
+static void copy_unref(ResidentCopy *copy)
 {
-    if (--copy->refs > 0)
+    if (--copy->refs <= 1 && copy != &copy->held->unbound)
+        admission_note_change(copy->held->client->admission);
+    if (copy->refs > 0)
         return;
     hazards_clear(&copy->resident);
-    if (copy->resident.chunk)
+    if (copy->resident.chunk) {
+        g_queue_unlink(&chunk_of(&copy->resident)->copies, &copy->link);
         chunk_give_back(&copy->resident);
+    }
     if (copy->region)
         asset_unref(copy->region);
+    g_free(copy->failure);
     g_free(copy);
+}
+
+/* Takes a copy that has been given its place in a chunk. */
+static ResidentCopy *keep_copy(const ResidentCopy *placed)
+{
+    ResidentCopy *copy = g_memdup2(placed, sizeof *placed);
+
+    g_assert(!copy->held->copies[copy->gpu]);
+    list_append(&chunk_of(&copy->resident)->copies, &copy->link, copy);
+    return copy->held->copies[copy->gpu] = copy;
 }
 
 static ResidentCopy *add_copy(HeldResident *held, unsigned gpu, bool alone, GError **error)
 {
-    ResidentCopy *copy = copy_new(held, gpu);
+    ResidentCopy copy;
 
-    if (!chunks_place(held->client, &copy->resident, gpu, alone, error)) {
-        copy_unref(copy);
-        return NULL;
-    }
-    g_clear_pointer(&held->copies[gpu], copy_unref);
-    return held->copies[gpu] = copy;
+    copy_init(&copy, held, gpu);
+    return chunks_place(held->client, &copy.resident, gpu, alone, error) ? keep_copy(&copy) : NULL;
 }
 
 ResidentCopy *resident_add_copy(HeldResident *held, unsigned gpu, GError **error)
 {
-    return add_copy(held, gpu, held->name != NULL, error);
+    return add_copy(held, gpu, resident_is_alone(held), error);
 }
 
-ResidentCopy *resident_add_host_copy(HeldResident *held, Asset *region)
+bool resident_add_copy_in(HeldResident *held, Chunk *emptied)
 {
-    held->host = copy_new(held, 0);
+    ResidentCopy copy;
+
+    copy_init(&copy, held, emptied->gpu);
+    return chunk_reuse(emptied, held->client, &copy.resident, resident_is_alone(held)) &&
+           keep_copy(&copy);
+}
+
+bool resident_add_host_copy(HeldResident *held, int fd, GError **error)
+{
+    g_assert(!held->host);
+    if (fd < 0)
+        fd = shm_create("gpuq-resident", MAX(held->size_bytes, 1));
+    if (fd < 0)
+        return fail_errno(error, "cannot make host memory for a resident");
+
+    Asset *region = region_new(held->client, fd, error);
+    if (!region)
+        return false;
+    copy_init(held->host = g_new(ResidentCopy, 1), held, IN_HOST);
     held->host->region = region;
     held->host->resident.is_in_host = true;
-    return held->host;
+    return true;
+}
+
+void resident_drop_copy(HeldResident *held, unsigned gpu)
+{
+    g_assert(gpu != held->gpu && gpu != held->good);
+    g_clear_pointer(gpu == IN_HOST ? &held->host : &held->copies[gpu], copy_unref);
+    resident_settle_charge(held);
+}
+
+bool resident_would_share(const HeldResident *held)
+{
+    return !resident_is_alone(held) &&
+           layout_guarded_bytes(held->size_bytes) <= SHARED_RESIDENT_MAX_BYTES;
+}
+
+static bool is_spilled(const HeldResident *held)
+{
+    for (unsigned i = 0; i < held->client->admission->devices->count; i++) {
+        if (resident_is_on(held, i) && !copy_is_leaving(held->copies[i]))
+            return false;
+    }
+    return true;
+}
+
+void resident_settle_charge(HeldResident *held)
+{
+    if (!is_spilled(held))
+        charge_refund(&held->spilled);
+    else if (!held->spilled.account)
+        account_impose(client_account(held->client), RESOURCE_SPILLED_BYTES, held->size_bytes,
+                       &held->spilled);
 }
 
 static void outdate(ResidentCopy *copy)
@@ -71,10 +131,116 @@ void resident_note_write(HeldResident *held, unsigned gpu)
         outdate(held->copies[i]);
     outdate(held->host);
     held->gpu = gpu;
-    held->copies[gpu]->is_current = true;
+    held->is_displaced &= gpu == IN_HOST;
+    resident_latest(held)->is_current = true;
+    resident_settle_charge(held);
+}
+
+/* ---- Spare copies --------------------------------------------------------------------------- */
+
+bool copy_is_spare(const HeldResident *held, unsigned gpu)
+{
+    if (!resident_copy(held, gpu) || gpu == held->gpu || gpu == held->good)
+        return false;
+    if (gpu == IN_HOST)
+        return !held->spilled.account;
+
+    bool is_open = admission_open_gpus(held->client->admission) & gpu_bit(gpu);
+    bool is_awaited_home = held->has_home && gpu == held->origin && held->gpu != IN_HOST;
+    return !(is_awaited_home && is_open) && held->in_window == 0;
+}
+
+bool residents_drop_host_copies(Admission *admission, const Account *account)
+{
+    const uint64_t *used = admission->machine.used, *limits = admission->machine.limits;
+    bool limit_is_nearer = limits[RESOURCE_PINNED_BYTES] + account->budget.used[RESOURCE_PINNED_BYTES] <
+                           account->budget.limits[RESOURCE_PINNED_BYTES] + used[RESOURCE_PINNED_BYTES];
+    bool has_more = false;
+    HeldResident *held;
+
+    list_for_each(held, &admission->scattered) {
+        if (!held->host || held->spilled.account ||
+            !(limit_is_nearer || client_account(held->client) == account))
+            continue;
+        if (copy_is_spare(held, IN_HOST) && copy_is_at_rest(held->host))
+            resident_drop_copy(held, IN_HOST);
+        else
+            has_more |= held->jobs > held->turns.length;
+    }
+    return has_more;
+}
+
+bool residents_have_room(const Client *client, unsigned gpu, uint64_t size_bytes, bool alone)
+{
+    int64_t needed_bytes = (int64_t)round_up(layout_guarded_bytes(size_bytes), LEDGER_GRAIN_BYTES);
+
+    return (!alone && chunks_have_gap(client, gpu, size_bytes)) ||
+           (space_spare_bytes(client->quota) >= needed_bytes &&
+            space_spare_bytes(&client->admission->gpus[gpu].space) >= needed_bytes);
+}
+
+/* Returns whether there is then room for a new resident. */
+static bool drop_spares(Client *client, unsigned gpu, uint64_t size_bytes, bool alone)
+{
+    Admission *admission = client->admission;
+    HeldResident *held;
+
+    list_for_each(held, &admission->scattered) {
+        if (residents_have_room(client, gpu, size_bytes, alone))
+            return true;
+        for (unsigned i = 0; i < admission->devices->count; i++) {
+            bool helps = i == gpu || held->client->quota == client->quota;
+
+            if (helps && copy_is_spare(held, i) && copy_is_at_rest(held->copies[i]))
+                resident_drop_copy(held, i);
+        }
+    }
+    return residents_have_room(client, gpu, size_bytes, alone);
 }
 
 /* ---- Residents ------------------------------------------------------------------------------ */
+
+bool resident_start_spilled(HeldResident *held, GError **error)
+{
+    Admission *admission = held->client->admission;
+    Account *account = client_account(held->client);
+    Charge trial;
+
+    if (!account_charge(account, RESOURCE_SPILLED_BYTES, MAX(held->size_bytes, 1), &trial, error))
+        return false;
+    charge_refund(&trial);
+    if (!resident_add_host_copy(held, -1, NULL)) {
+        residents_drop_host_copies(admission, account);
+        if (!resident_add_host_copy(held, -1, error))
+            return false;
+    }
+    held->good = IN_HOST;
+    resident_note_write(held, IN_HOST);
+    resident_drop_copy(held, held->origin);
+    /* What filled the GPU may have gone since it was measured. */
+    supply_survey_if_idle(&worker_pool_lock(admission->workers)->gpus[held->origin], clock_now_ns());
+    worker_pool_unlock(admission->workers);
+    return true;
+}
+
+/* With no room and no leave to spill, the GPU is tried all the same, and says why it cannot. */
+static bool find_first_place(HeldResident *held, bool alone, GError **error)
+{
+    if (!chunks_check_size(held->client, held->origin, held->size_bytes, error))
+        return false;
+    admission_read_gpus(held->client->admission);
+
+    /* It could only come back to the same room later. */
+    bool is_first = held->client->quota->chunk_bytes == 0 &&
+                    held->client->admission->gpus[held->origin].space.chunk_bytes == 0;
+    if (!drop_spares(held->client, held->origin, held->size_bytes, alone) && !is_first &&
+        resident_start_spilled(held, NULL))
+        return true;
+    if (!add_copy(held, held->origin, alone, error))
+        return false;
+    resident_note_write(held, held->origin);
+    return true;
+}
 
 HeldResident *resident_new(Client *client, unsigned gpu, uint64_t size_bytes, bool alone,
                            GError **error)
@@ -86,13 +252,13 @@ HeldResident *resident_new(Client *client, unsigned gpu, uint64_t size_bytes, bo
     held->size_bytes = size_bytes;
     held->refs = 1;
     held->origin = held->good = gpu;
+    copy_init(&held->unbound, held, IN_HOST);
     list_append(&admission->residents, &held->link, held);
     if (!account_charge(client_account(client), RESOURCE_HANDLES, 1, &held->charge, error) ||
-        !add_copy(held, gpu, alone, error)) {
+        !find_first_place(held, alone, error)) {
         resident_unref(held);
         return NULL;
     }
-    resident_note_write(held, gpu);
     return held;
 }
 
@@ -114,6 +280,7 @@ void resident_unref(HeldResident *held)
     if (held->scattered_link.data)
         g_queue_unlink(&admission->scattered, &held->scattered_link);
     charge_refund(&held->charge);
+    charge_refund(&held->spilled);
     g_free(held->name);
     g_free(held->note);
     g_free(held);
@@ -125,6 +292,7 @@ Use use_new(ResidentCopy *copy, Access access)
 {
     copy->refs++;
     copy->idle_ticks = 0;
+    copy->is_being_rescued = false;
     resident_ref(copy->held);
     return (Use){.resident = &copy->resident, .access = access};
 }
@@ -147,34 +315,37 @@ static bool may_have_run(const Job *job)
 }
 
 /* A large upload replaces the resident with its first piece. */
-static bool is_first_piece(const Job *job)
+static bool is_first_piece(const Job *job, const Resident *resident)
 {
     const RecordBuffer *buffer = record_buffers(job->spec.record);
 
     return job->spec.record->step_count == 0 && !job->spec.clears &&
-           (job->spec.record->buffer_count > 1 || buffer->source.size_bytes < buffer->size_bytes);
+           (job->spec.record->buffer_count > 1 || buffer->source.size_bytes < resident->size_bytes);
 }
 
 static void note_success(const Job *job, const Use *use)
 {
     ResidentCopy *copy = copy_of(use);
     bool replaces = use->access == ACCESS_REPLACE;
-    bool is_whole = replaces && (job->spec.moves || !is_first_piece(job));
+    bool is_whole = replaces && (job->spec.moves || !is_first_piece(job, use->resident));
 
     if (is_whole && copy->torn_by < job->spec.id)
         copy->torn_by = 0;
     if (replaces && !is_whole && copy->gpu != copy->held->good)
         copy->torn_by = MAX(copy->torn_by, job->spec.id);
-    if (!job->spec.moves)
+    /* A writer that replaces the resident on another GPU may end before an earlier one. */
+    if (!job->spec.moves && job->spec.id > copy->held->good_by) {
         copy->held->good = copy->gpu;
+        copy->held->good_by = job->spec.id;
+    }
 }
 
 /* No job uses any of its copies, so they are not the scheduler's. */
 static bool recover(HeldResident *held, GError **error)
 {
-    ResidentCopy *good = held->copies[held->good];
+    ResidentCopy *good = resident_copy(held, held->good);
 
-    if (!held->copies[held->gpu]->resident.damage)
+    if (!resident_latest(held)->resident.damage)
         return true;
     if (good->torn_by)
         return fail(error, STATUS_INTERRUPTED,
@@ -202,6 +373,45 @@ void resident_recover(HeldResident *held, Request *request)
     answer_waiting(held);
 }
 
+void resident_forget_job(HeldResident *held)
+{
+    held->jobs--;
+    answer_waiting(held);
+}
+
+void residents_pin(const Job *job, int change)
+{
+    for_each_use(use, job)
+        copy_of(use)->pins += change;
+}
+
+/* No writer has been submitted since that move was. */
+static void note_filled(ResidentCopy *copy, bool ok)
+{
+    HeldResident *held = copy->held;
+
+    copy->filled_by = 0;
+    copy->is_current = ok;
+    held->failed_moves = ok ? 0 : held->failed_moves + 1;
+    /* A spilled resident that has come back is no mere duplicate, to be dropped when it is idle. */
+    if (ok && held->gpu == IN_HOST && held->good == IN_HOST && copy->gpu != IN_HOST) {
+        copy->torn_by = held->host->torn_by;
+        held->gpu = held->good = copy->gpu;
+        held->is_displaced = false;
+    }
+    resident_settle_charge(held);
+}
+
+static void note_made(ResidentCopy *copy, const JobResult *result)
+{
+    if (result->status == STATUS_OK) {
+        copy->is_unmade = false;
+        chunk_note_made(copy->held->client, &copy->resident, resident_is_alone(copy->held));
+    } else {
+        copy->failure = g_strdup(result->message ?: status_name(result->status));
+    }
+}
+
 void residents_note_end(const Job *job)
 {
     for_each_use(use, job) {
@@ -212,12 +422,11 @@ void residents_note_end(const Job *job)
             note_success(job, use);
         if (use_writes(use) && !ok && may_have_run(job))
             copy->torn_by = MAX(copy->torn_by, job->spec.id);
-        copy->is_lost |= job->spec.clears && !ok;
-        if (copy->filled_by == job->spec.id) {
-            copy->filled_by = 0;
-            copy->is_current = ok;
-            copy->held->failed_moves += !ok;
-        }
+        if (job->spec.clears)
+            note_made(copy, &job->result);
+        if (copy->filled_by == job->spec.id)
+            note_filled(copy, ok);
+        copy->jobs -= !job->spec.moves;
         copy->held->jobs--;
     }
     for_each_use(use, job)

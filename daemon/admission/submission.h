@@ -19,6 +19,15 @@ struct Submission {
     GList link;
     Charge count, bytes;
     Timer queue_limit;
+    /* While it is in the backlog. If it ends there, `is_deferred` is cleared at once, and `forget` is
+     * called later, without the scheduler's lock. */
+    struct Waiter *waiter;
+    void (*forget)(struct Waiter *waiter);
+    bool is_deferred;
+    bool is_short; /* the scheduler has it, though no room could be made for its buffers */
+    unsigned load_gpu;
+    int64_t load_ns;
+    Demand demand;
     int64_t ended_ns;
     SubmissionDone done;
     void *data;

@@ -68,6 +68,7 @@ static const Setting SETTINGS[] = {
     {"limits.jobs", KIND_COUNT, AT(limits[RESOURCE_JOBS]), POSITIVE, LIVE},
     {"limits.queued_bytes", KIND_SIZE, AT(limits[RESOURCE_QUEUED_BYTES]), POSITIVE, LIVE},
     {"limits.pinned_memory", KIND_SIZE, AT(limits[RESOURCE_PINNED_BYTES]), POSITIVE, LIVE},
+    {"limits.spilled_memory", KIND_SIZE, AT(limits[RESOURCE_SPILLED_BYTES]), .most = UNLIMITED, LIVE},
     {"limits.stored_bytes", KIND_SIZE, AT(limits[RESOURCE_STORED_BYTES]), POSITIVE, LIVE},
     {"limits.detached_runs", KIND_COUNT, AT(detached_runs), .least = 1, .most = 100, LIVE},
 
@@ -79,6 +80,7 @@ static const Setting SETTINGS[] = {
     {"quotas.queued_bytes", KIND_SIZE, AT(quotas[RESOURCE_QUEUED_BYTES]), POSITIVE, LIVE},
     {"quotas.pinned_memory", KIND_SIZE, AT(quotas[RESOURCE_PINNED_BYTES]), POSITIVE, LIVE},
     {"quotas.device_memory", KIND_SIZE, AT(quotas[RESOURCE_RESIDENT_BYTES]), POSITIVE},
+    {"quotas.spilled_memory", KIND_SIZE, AT(quotas[RESOURCE_SPILLED_BYTES]), .most = UNLIMITED, LIVE},
     {"quotas.stored_bytes", KIND_SIZE, AT(quotas[RESOURCE_STORED_BYTES]), POSITIVE, LIVE},
     {"quotas.max_timeout", KIND_DURATION, AT(max_timeout_ns), .most = CENTURY_NS, LIVE},
 };
@@ -121,6 +123,7 @@ void config_init(Config *config)
                    [RESOURCE_JOBS] = 1 << 23,
                    [RESOURCE_QUEUED_BYTES] = memory_bytes / 4,
                    [RESOURCE_PINNED_BYTES] = memory_bytes / 4 * 3,
+                   [RESOURCE_SPILLED_BYTES] = memory_bytes / 2,
                    [RESOURCE_STORED_BYTES] = 64 * GIB,
                    [RESOURCE_RESIDENT_BYTES] = UNLIMITED},
         .quotas = {[RESOURCE_CONNECTIONS] = 4096,
@@ -129,6 +132,7 @@ void config_init(Config *config)
                    [RESOURCE_JOBS] = 1 << 21,
                    [RESOURCE_QUEUED_BYTES] = memory_bytes / 8,
                    [RESOURCE_PINNED_BYTES] = memory_bytes / 2,
+                   [RESOURCE_SPILLED_BYTES] = memory_bytes / 4,
                    [RESOURCE_STORED_BYTES] = 16 * GIB,
                    [RESOURCE_RESIDENT_BYTES] = UNLIMITED},
     };

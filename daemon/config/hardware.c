@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define SIMULATOR_FILE "libgpuq-sim.so"
+#define SPLIT_ENVIRONMENT "GPUQ_TEST_SPLIT"
 #define FIRST_RETRY_NS (100 * NS_PER_MS)
 #define LONGEST_RETRY_NS (2 * NS_PER_S)
 /* What a service manager is asked to allow for the next look, and the start that may follow. */
@@ -80,6 +81,27 @@ static bool select_devices(DeviceList *list, const char *names, GError **error)
         taken |= gpu_bit(i);
         list->devices[list->count++] = all.devices[i];
     }
+    return true;
+}
+
+/* For tests of what takes several GPUs, on a machine with one. They keep its UUID. */
+static bool split_first_device(DeviceList *list, GError **error)
+{
+    const char *text = g_getenv(SPLIT_ENVIRONMENT);
+    uint64_t count = 0;
+    NumberError reason;
+
+    if (!text)
+        return true;
+    if (!number_parse_unsigned(text, 1, PROTOCOL_MAX_DEVICES, &count, &reason)) {
+        fail_number(error, &reason);
+        g_prefix_error(error, SPLIT_ENVIRONMENT ": ");
+        return false;
+    }
+    g_message("presenting %s as %" PRIu64 " GPUs (" SPLIT_ENVIRONMENT ")", list->devices[0].uuid,
+              count);
+    for (list->count = 1; list->count < count; list->count++)
+        list->devices[list->count] = list->devices[0];
     return true;
 }
 
@@ -174,6 +196,8 @@ bool hardware_find(Hardware *hardware, const Config *config, GError **error)
                         : "no GPU can be used: %s. To run without one, use --simulate N.",
                     failure->message);
     if (config->devices && !select_devices(&hardware->devices, config->devices, error))
+        return false;
+    if (!split_first_device(&hardware->devices, error))
         return false;
     hardware->executors = (ExecutorOptions){
         .library = hardware->library, .simulated = config->simulate > 0, .in_thread = in_thread};

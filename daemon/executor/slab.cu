@@ -3,13 +3,6 @@
 
 #define CELLS_PER_THREAD (SLAB_PIECE_BYTES / 16 / SLAB_THREADS)
 
-/* The pattern differs from place to place, so that copying one guard over another shows. Read as
- * any floating-point type it is of moderate size, so that arithmetic on it shows too. */
-static __device__ uint32_t guard_word(uint32_t position)
-{
-    return (position * 2654435761u >> 9 & 0x007f007fu) | 0x3f803f80u;
-}
-
 /* Paints or checks the bytes from `first` on of one word. Returns whether they were broken. */
 static __device__ bool tend_word(uint32_t *word, uint32_t pattern, uint32_t first, bool paint)
 {

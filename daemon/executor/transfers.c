@@ -46,6 +46,15 @@ static void route_small(StreamSlots *slots, StreamSlot *slot, Task *task, uint32
     copy->destination = binding->by_way_of_slab ? slot->host_slab_on_gpu + offset : destination;
 }
 
+/* The GPU has no part in it: transfers_pass_on() moves the bytes. */
+static void route_on_host(StreamSlot *slot, Task *task, uint32_t index)
+{
+    Binding *binding = &task->bindings[index];
+
+    binding->address = slot->slab + task->slab_offset + binding->place.offset;
+    guards_add(slot, task, index);
+}
+
 /* For a buffer in the job's own allocation. Returns false if the copy engines must move it. */
 static bool route_by_kernels(StreamSlot *slot, Task *task, uint32_t index, bool must_succeed_first)
 {
@@ -103,7 +112,9 @@ void transfers_route(StreamSlots *slots, StreamSlot *slot, Task *task)
     for (uint32_t i = 0; i < task->record->buffer_count; i++)
         must_succeed_first |= record_buffers(task->record)[i].kind == BUFFER_VERDICT;
     for (uint32_t i = 0; i < task->record->buffer_count; i++) {
-        if (task->bindings[i].place.home == HOME_SLAB)
+        if (layout_is_host_copy(&record_buffers(task->record)[i]))
+            route_on_host(slot, task, i);
+        else if (task->bindings[i].place.home == HOME_SLAB)
             route_small(slots, slot, task, i);
         else
             route_large(slots, slot, task, i, must_succeed_first);
@@ -171,10 +182,14 @@ void transfers_download(Context *context, const StreamSlot *slot, const Task *ta
 void transfers_pass_on(const StreamSlot *slot, const Task *task)
 {
     for (uint32_t i = 0; i < task->record->buffer_count; i++) {
-        const Transfer *destination = &record_buffers(task->record)[i].destination;
+        const RecordBuffer *buffer = &record_buffers(task->record)[i];
+        const Transfer *destination = &buffer->destination;
         const Binding *binding = &task->bindings[i];
 
-        if (binding->destination && binding->by_way_of_slab)
+        if (layout_is_host_copy(buffer))
+            memcpy(binding->destination->host + destination->region_offset,
+                   binding->source->host + buffer->source.region_offset, destination->size_bytes);
+        else if (binding->destination && binding->by_way_of_slab)
             memcpy(binding->destination->host + destination->region_offset,
                    slot->host_slab + task->slab_offset + binding->place.offset,
                    destination->size_bytes);

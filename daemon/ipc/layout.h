@@ -65,6 +65,13 @@ bool layout_is_output(const RecordBuffer *buffer, Role role);
 uint64_t layout_copy_bytes(const Record *record, const RecordBuffer *buffer, Role role);
 uint64_t layout_copies_bytes(const Record *record);
 
+/* A transfer to or from a spilled resident is an empty buffer whose source goes straight to its
+ * destination. No client's record can have one. */
+static inline bool layout_is_host_copy(const RecordBuffer *buffer)
+{
+    return buffer->source.size_bytes > buffer->size_bytes;
+}
+
 /* What a buffer takes up, with a guard on each side. */
 static inline uint64_t layout_guarded_bytes(uint64_t size_bytes)
 {

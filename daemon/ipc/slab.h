@@ -20,6 +20,20 @@
 /* The guard after a buffer runs from its last byte to a multiple of GUARD_BYTES. */
 #define GUARD_AFTER_BYTES(size_bytes) (GUARD_BYTES + -(uint64_t)(size_bytes) % GUARD_BYTES)
 
+/* The pattern differs from place to place, so that copying one guard over another shows. Read as
+ * any floating-point type it is of moderate size, so that arithmetic on it shows too. */
+#ifdef __CUDACC__
+__device__
+#endif
+    static inline uint32_t
+    guard_word(uint32_t position)
+{
+    return (position * 2654435761u >> 9 & 0x007f007fu) | 0x3f803f80u;
+}
+
+/* The position of the first word of the guard after a resident. */
+#define RESIDENT_GUARD_SEED(id) ((uint32_t) ~(id) * GUARD_BYTES)
+
 /* Only a job's first buffers get fences, since each takes a page of 2 MiB. */
 #define FENCE_MAX_BUFFERS 64
 #define SAVE_MAX_COUNT 256

@@ -15,6 +15,7 @@ static const struct {
     [RESOURCE_PINNED_BYTES] = {"bytes of pinned memory", "pinned_memory"},
     [RESOURCE_RESIDENT_BYTES] = {"bytes of device memory", "device_memory"},
     [RESOURCE_STORED_BYTES] = {"bytes of detached jobs and their results", "stored_bytes"},
+    [RESOURCE_SPILLED_BYTES] = {"bytes of spilled residents", "spilled_memory"},
 };
 
 Account *account_new(uid_t uid, const uint64_t *quotas, Budget *machine)
@@ -61,6 +62,15 @@ bool account_charge(Account *account, Resource resource, uint64_t amount, Charge
         return false;
     account_impose(account, resource, amount, charge);
     return true;
+}
+
+bool account_could_grant(const Account *account, Resource resource, uint64_t amount,
+                         GError **error)
+{
+    return has_room(&(Budget){.limits = account->budget.limits}, "quotas", resource, amount,
+                    error) &&
+           has_room(&(Budget){.limits = account->machine->limits}, "limits", resource, amount,
+                    error);
 }
 
 void account_impose(Account *account, Resource resource, uint64_t amount, Charge *charge)

@@ -19,6 +19,7 @@ typedef enum {
     RESOURCE_PINNED_BYTES,
     RESOURCE_RESIDENT_BYTES,
     RESOURCE_STORED_BYTES,
+    RESOURCE_SPILLED_BYTES,
     RESOURCE_COUNT
 } Resource;
 
@@ -68,6 +69,9 @@ typedef struct {
 /* Fails as `too_large` if `amount` could never be granted, and as `busy` if it cannot be now. */
 bool account_charge(Account *account, Resource resource, uint64_t amount, Charge *charge,
                     GError **error);
+/* Fails only as `too_large`, and charges nothing. */
+bool account_could_grant(const Account *account, Resource resource, uint64_t amount,
+                         GError **error);
 /* For what is there already, and so cannot be refused. */
 void account_impose(Account *account, Resource resource, uint64_t amount, Charge *charge);
 void charge_refund(Charge *charge);

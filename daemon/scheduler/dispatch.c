@@ -23,7 +23,6 @@
 /* A timed job waits for every executor that is starting, so spares are replaced only once no such
  * job has come for this long. */
 #define TIMING_LULL_NS (200 * NS_PER_MS)
-#define SURVEY_INTERVAL_NS (500 * NS_PER_MS)
 #define QUOTA_RETRY_NS (10 * NS_PER_MS)
 #define USUAL_RECORD_BYTES 448
 
@@ -374,7 +373,9 @@ static OfferAnswer weigh_ready_job(Round *round, Job *job, const Job *leader, Ex
         is_better_left_to_another(round, job))
         return OFFER_PASS;
 
-    bool suits = round->load_ns <= WINDOW_NS && suits_background(round, job, kind, estimate_ns);
+    /* A move needs only the bus, and so overlaps with kernels however long they are. */
+    bool suits = job->spec.moves ||
+                 (round->load_ns <= WINDOW_NS && suits_background(round, job, kind, estimate_ns));
     round->background = suits && background_has_room(round, job, estimate_ns);
     if (suits && !round->background && estimate_ns > WINDOW_NS) {
         round->background_reserved_for = round->background_reserved_for ?: job->spec.entity;

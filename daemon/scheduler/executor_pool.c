@@ -186,6 +186,7 @@ void executor_pool_note_ready(ExecutorState *executor, int64_t now_ns)
 
     set_state(executor, EXECUTOR_SPARE, now_ns);
     gpu->start_failures = 0;
+    gpu->scheduler->gpus_changed |= gpu->sickness != NULL;
     g_clear_pointer(&gpu->sickness, g_free);
     gpu->scheduler->lost &= ~gpu_bit(gpu->index);
 }
@@ -208,6 +209,7 @@ static void set_aside(Gpu *gpu, Death death, const char *reason, int64_t now_ns)
 
     if (!gpu->sickness)
         gpu->sick_since_ns = now_ns;
+    gpu->scheduler->gpus_changed = true;
     g_free(gpu->sickness);
     gpu->sickness = g_strdup(reason);
     gpu->remedy = remedy_for(death);
@@ -242,6 +244,7 @@ static void note_no_room(Gpu *gpu, int64_t now_ns)
                   now_ns);
     if (!gpu->kinds_wanted)
         return;
+    gpu_note_shortage(gpu);
     if (spare && !(gpu->kinds_wanted & 1u << spare->kind))
         executor_pool_retire(spare, now_ns);
     else

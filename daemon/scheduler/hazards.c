@@ -9,7 +9,7 @@ static Use *use_at(const GList *link)
     return link ? link->data : NULL;
 }
 
-static GRefString *describe(const char *writer, Status status, const char *message)
+GRefString *hazards_describe(const char *writer, Status status, const char *message)
 {
     g_autofree char *text =
         g_strdup_printf("a resident was damaged by %s, which wrote to it and ended as %s (%.300s); "
@@ -26,7 +26,7 @@ static GRefString *describe_job(const Job *job)
 
     if (!job->spec.moves) {
         text = g_strdup_printf("job %" PRIu64, job->spec.id);
-        return describe(text, job->result.status, job->result.message);
+        return hazards_describe(text, job->result.status, job->result.message);
     }
     if (hazards_damage(job))
         return g_ref_string_new(hazards_damage(job));
@@ -174,10 +174,10 @@ void hazards_leave(Job *job)
     }
 }
 
-void hazards_refuse(Resident *resident, Status status, const char *message)
+void hazards_spoil(Resident *resident, GRefString *damage)
 {
     if (!resident->damage)
-        resident->damage = describe("a refused job", status, message);
+        resident->damage = g_ref_string_acquire(damage);
 }
 
 void hazards_mend(Resident *resident)

@@ -35,8 +35,9 @@ void hazards_note_rollback(const Job *job);
 /* The job has its status. */
 void hazards_leave(Job *job);
 
-/* A writer was refused before it could join. */
-void hazards_refuse(Resident *resident, Status status, const char *message);
+/* For a writer that failed before it could join: its damage, and leaving that for the next jobs. */
+GRefString *hazards_describe(const char *writer, Status status, const char *message);
+void hazards_spoil(Resident *resident, GRefString *damage);
 /* No job uses it, and its bytes are known to be good. */
 void hazards_mend(Resident *resident);
 void hazards_clear(Resident *resident);

@@ -7,6 +7,7 @@
 #include "daemon/scheduler/jobs.h"
 #include "daemon/scheduler/profiles.h"
 #include "daemon/scheduler/stages.h"
+#include "daemon/scheduler/supply.h"
 
 /* How often a job is sent, in all, to executors that die without its being to blame. */
 #define MAX_ATTEMPTS 4
@@ -104,6 +105,9 @@ static void on_no_memory(Gpu *gpu, Job *job, const Report *report, const char *m
 {
     ledger_note_shortage(&gpu->ledger);
     gpu->survey_at_ns = 0;
+    /* The first try may only have met a stale measurement. */
+    if (job->shortages > 0 && !job->spec.clears)
+        gpu_note_shortage(gpu);
     if (report->launched_ns && !job_can_run_again(job)) {
         interrupt(gpu, job, message);
     } else if (++job->shortages > MAX_SHORTAGES) {
@@ -141,6 +145,7 @@ static void on_job(ExecutorState *executor, ReportKind kind, const Report *repor
     g_assert(job);
     set_log(job, log);
     inflight_remove(executor, job, report->gpu_ns, now_ns);
+    supply_note_return(executor, job);
     if (job->locate_until_ns) {
         end(gpu, job);
         return;

@@ -12,6 +12,8 @@
 /* A job that has been out for this long is no longer waited for by those that could go elsewhere.
  */
 #define STALL_NS (50 * NS_PER_MS)
+/* A measurement of a GPU's memory is good for this long. */
+#define SURVEY_INTERVAL_NS (500 * NS_PER_MS)
 /* An executor's window starts small and grows while jobs come back on time, since an estimate is
  * only as good as the last job's likeness to the next. */
 #define FIRST_WINDOW 4
@@ -141,6 +143,10 @@ struct Scheduler {
     Gpu *gpus;
     unsigned gpu_count;
     GQueue ended; /* jobs, for the loop thread to take */
+    /* Until the loop has heard: a GPU was set aside or works again, or is among those on which a job
+     * has lacked memory that the ledger does not count. */
+    bool gpus_changed;
+    GpuMask short_gpus;
     bool hurrying, stopping;
     bool paused; /* no job starts */
     GpuMask
@@ -162,6 +168,12 @@ static inline bool gpu_is_draining(const Gpu *gpu)
 static inline uint64_t account_device_quota(const Scheduler *scheduler, const Account *account)
 {
     return account->most_device_bytes ?: scheduler->policy.user_device_bytes;
+}
+
+static inline void gpu_note_shortage(const Gpu *gpu)
+{
+    gpu->scheduler->short_gpus |= gpu_bit(gpu->index);
+    gpu->scheduler->gpus_changed = true;
 }
 
 static inline void gpu_check_by(Gpu *gpu, int64_t at_ns)

@@ -41,6 +41,32 @@ void supply_drop(ExecutorState *executor, uint64_t id)
         executor->garbage_since_ns = executor->used_ns;
 }
 
+/* An executor that was told to make a chunk, and could not, would try again for the next job that
+ * names it. By then another may have made it, and there would be two. */
+void supply_note_return(ExecutorState *executor, const Job *job)
+{
+    if (job->spec.clears && job->uses[0].resident->chunk->fd < 0)
+        supply_drop(executor, job->uses[0].resident->chunk->id);
+}
+
+void supply_survey_if_idle(Gpu *gpu, int64_t now_ns)
+{
+    ExecutorState *executor;
+
+    list_for_each(executor, &gpu->executors) {
+        if (now_ns < gpu->survey_at_ns || executor->inflight.length > 0 || executor->surveying)
+            return;
+    }
+    list_for_each(executor, &gpu->executors) {
+        if (executor->state != EXECUTOR_ACTIVE)
+            continue;
+        executor->surveying = true;
+        executor_post(executor, (Command){.type = COMMAND_SURVEY});
+        gpu->survey_at_ns = now_ns + SURVEY_INTERVAL_NS;
+        gpu->scheduler->pokes |= gpu_bit(gpu->index);
+    }
+}
+
 static int compare_use(const void *a, const void *b)
 {
     const HeldAsset *first = a, *second = b;

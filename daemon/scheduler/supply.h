@@ -10,3 +10,7 @@ bool supply_needs_idle(const ExecutorState *executor, const Job *job, int64_t no
 /* For the job that has just been added to its jobs in flight. */
 void supply_job(ExecutorState *executor, const Job *job);
 void supply_drop(ExecutorState *executor, uint64_t id);
+/* For a job that has just come back from it. */
+void supply_note_return(ExecutorState *executor, const Job *job);
+/* Has the GPU's memory measured again, if that is due and would delay no job. */
+void supply_survey_if_idle(Gpu *gpu, int64_t now_ns);

@@ -1,6 +1,6 @@
 #include "daemon/server/drain.h"
 
-#include "daemon/admission/moves.h"
+#include "daemon/admission/relocation.h"
 #include "daemon/admission/submission.h"
 #include "daemon/base/error.h"
 #include "daemon/base/list.h"
@@ -109,7 +109,7 @@ static bool gpu_is_drained(Server *server, unsigned gpu)
     bool drained = scheduler->gpus[gpu].executors.length == 0 && !any_job_needs(server, gpu);
 
     worker_pool_unlock(server->admission.workers);
-    return drained && !moves_are_leaving(&server->admission, gpu);
+    return drained && !relocation_is_emptying(&server->admission, gpu);
 }
 
 static void look_at_gpus(void *data)
@@ -153,7 +153,7 @@ bool drain_begin(Request *request, GError **error)
     } else {
         admission->draining_gpus |= gpu_bit(target);
         tell_scheduler(admission);
-        moves_tend(admission);
+        relocation_tend(admission);
     }
     if (!wait)
         return request_succeed(request);

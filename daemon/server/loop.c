@@ -1,5 +1,6 @@
 #include "daemon/server/loop.h"
 
+#include "daemon/admission/backlog.h"
 #include "daemon/admission/handover.h"
 #include "daemon/admission/names.h"
 #include "daemon/base/error.h"
@@ -393,6 +394,7 @@ static void serve(Server *server, const ServerSpec *spec)
     names_clear(&server->admission);
     uv_prepare_stop(&server->before_poll);
     leases_end(server);
+    backlog_clear(&server->admission);
     detached_free(server->detached);
     compilers_free(server->compilers);
     usage_free(server->usage);
@@ -421,6 +423,8 @@ bool server_run(const ServerSpec *spec, GError **error)
     }
     server->loop.data = server;
     admission_init(&server->admission, spec->config, spec->devices);
+    backlog_init(&server->admission);
+    server->admission.library = spec->executors.library;
     server->admission.timers = &server->timers;
     server->admission.observe = observe_job;
     server->admission.data = server;

@@ -176,6 +176,7 @@ static void add_users(cJSON *array, const GList *accounts, const Connection *ask
         json_add_uint(user, "gpu_ms", account->gpu_ns / NS_PER_MS);
         json_add_uint(user, "device_bytes", account->device_bytes);
         json_add_uint(user, "pinned_bytes", used[RESOURCE_PINNED_BYTES]);
+        json_add_uint(user, "spilled_bytes", used[RESOURCE_SPILLED_BYTES]);
         json_add_uint(user, "queued_bytes", used[RESOURCE_QUEUED_BYTES]);
         json_add_uint(user, "stored_bytes", used[RESOURCE_STORED_BYTES]);
     }
@@ -197,7 +198,8 @@ static void add_scheduler(cJSON *reply, const Connection *asker)
     memcpy(ended, server->admission.ended, sizeof ended);
 
     const Scheduler *scheduler = worker_pool_lock(server->admission.workers);
-    size_t queued = scheduler_queued_count(scheduler), uncollected = scheduler->ended.length;
+    size_t queued = scheduler_queued_count(scheduler) + server->admission.deferred;
+    size_t uncollected = scheduler->ended.length;
     GList *account_copies = g_list_copy_deep(accounts, copy_account, NULL);
     for (unsigned i = 0; i < gpu_count; i++)
         gpus[i] = copy_gpu(&scheduler->gpus[i]);
@@ -252,6 +254,7 @@ static cJSON *report_status_new(const Connection *asker)
                           server->admission.draining || server->admission.stopping);
     cJSON_AddBoolToObject(reply, "paused", server->admission.paused);
     json_add_uint(reply, "connections", server->connections.length);
+    json_add_uint(reply, "moved_bytes", server->admission.moved_bytes);
     add_scheduler(reply, asker);
     telemetry_add_failures(asker, cJSON_AddArrayToObject(reply, "failures"));
     detached_report(server->detached, reply);
@@ -319,7 +322,7 @@ static void add_job(cJSON *array, const Listing *listing, int64_t now_ns)
 
     json_add_uint(object, "job", submission->job.spec.id);
     json_add_uint(object, "uid", client_account(submission->client)->uid);
-    cJSON_AddStringToObject(object, "state", JOB_STATES[listing->state]);
+    cJSON_AddStringToObject(object, "state", JOB_STATES[submission->is_deferred ? JOB_BLOCKED : listing->state]);
     cJSON_AddStringToObject(object, "kernel", kernel);
     cJSON_AddNumberToObject(object, "priority", submission->job.spec.record->priority);
     json_add_uint(object, "age_ms", (now_ns - submission->job.result.accepted_ns) / NS_PER_MS);

@@ -60,6 +60,8 @@ char *waiting_reason(const Scheduler *scheduler, const Submission *submission)
 {
     const Job *job = &submission->job;
 
+    if (submission->is_deferred)
+        return g_strdup("device memory is being found for it, or for a job that it must follow");
     if (job->state == JOB_COMPILING)
         return g_strdup("its module is being compiled");
     if (job->state == JOB_BLOCKED)

@@ -82,21 +82,25 @@ void inbox_fetch(ExecutorProxy *proxy)
     }
 }
 
-static void deliver(ExecutorProxy *proxy, InboxEntry *entry, int64_t now_ns)
+/* Returns whether the report made sense. */
+static bool deliver(ExecutorProxy *proxy, InboxEntry *entry, int64_t now_ns)
 {
     const ParsedReport *parsed = &entry->parsed;
     ExecutorState *state = proxy->state;
 
     if (parsed->kind == REPORT_CHUNK) {
-        if (entry->fd >= 0 && inflight_on_chunk(state, parsed->report->value, entry->fd))
-            entry->fd = -1;
-        return;
+        /* Otherwise it would keep a resident in memory that no other executor can see. */
+        if (entry->fd < 0 || !inflight_on_chunk(state, parsed->report->value, entry->fd))
+            return false;
+        entry->fd = -1;
+        return true;
     }
 
     bool held = parsed->report && executor_kind_sanitizer(state->kind) &&
                 sanitizer_hold(&proxy->held, state, parsed->kind, parsed->report, parsed->message);
     if (!held)
         report_apply(state, parsed, g_steal_pointer(&entry->output), now_ns);
+    return true;
 }
 
 void inbox_deliver(ExecutorProxy *proxy, int64_t now_ns)
@@ -107,8 +111,7 @@ void inbox_deliver(ExecutorProxy *proxy, int64_t now_ns)
         InboxEntry *entry = &g_array_index(proxy->inbox, InboxEntry, i);
 
         makes_sense =
-            makes_sense && report_is_possible(proxy->state, &entry->parsed, proxy->sent_serial);
-        if (makes_sense)
+            makes_sense && report_is_possible(proxy->state, &entry->parsed, proxy->sent_serial) &&
             deliver(proxy, entry, now_ns);
         g_free(entry->output);
         if (entry->fd >= 0)

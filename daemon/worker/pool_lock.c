@@ -50,7 +50,7 @@ void worker_pool_unlock(WorkerPool *pool)
 {
     Scheduler *scheduler = pool->scheduler;
     GpuMask pokes = scheduler->pokes;
-    bool news = scheduler->ended.length > 0 || pool->fatal;
+    bool news = scheduler->ended.length > 0 || scheduler->gpus_changed || pool->fatal;
 
     scheduler->pokes = 0;
     if (atomic_load_explicit(&pool->has_news, memory_order_relaxed) != news)

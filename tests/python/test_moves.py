@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 
@@ -11,131 +10,37 @@ import ml_dtypes
 import numpy as np
 import pytest
 from gpuq import In, InOut, Out, Scratch
-from support import HERE, ON_GPU, PATIENCE_S, Daemon, jobs, wait_until, wait_until_running
+from moving import (
+    MIB,
+    START,
+    Sickness,
+    cli,
+    client_of,
+    ending,
+    held_bytes,
+    hold,
+    mix,
+    mixed,
+    moved_bytes,
+    noise,
+    several,
+    simulated,
+    spilled_bytes,
+)
+from support import HERE, jobs, wait_until, wait_until_running
 
-pytestmark = pytest.mark.skipif(ON_GPU, reason="they need four GPUs")
 
-SOURCE = gpuq.Source.open(HERE / "moves.cu")
-MIX, HOLD = SOURCE.kernel("mix"), SOURCE.kernel("hold")
-WORDS, MIB = 8, 1 << 20
-START = np.arange(WORDS, dtype="u4")
-
-
-@pytest.fixture
+@pytest.fixture(scope="module")
 def daemon():
-    with Daemon(4, ["--simulate-memory", "512M"]) as daemon:
+    with several(4) as daemon:
         yield daemon
 
 
 @pytest.fixture
 def small():
-    with Daemon(2, ["--simulate-memory", "256M"]) as daemon, gpuq.connect(daemon.socket) as gpu:
+    """Nothing is spilled, so what does not fit must wait or be refused."""
+    with client_of(several(2, "quotas.spilled_memory=0", memory="256M")) as gpu:
         yield gpu
-        gpu.close(cancel=True)
-
-
-def mix(to, a, b, salt=1, crashes=False, kernel=MIX, **options):
-    to = to if isinstance(to, Out) else InOut(to)
-    salt, crashes = np.uint32(salt), np.int32(crashes)
-    return kernel.job(to, In(a), In(b), salt, crashes, grid=1, block=WORDS, **options)
-
-
-def mixed(to, a, b, salt=1):
-    return 3 * to + 5 * a + 7 * b + np.uint32(salt)
-
-
-def hold(first, second=None, seconds=0, **options):
-    second = second or Scratch(1, "u1")
-    return HOLD.job(first, second, np.uint64(seconds * 1e9), grid=1, block=1, **options)
-
-
-def ending(future):
-    if future.cancelled():
-        return "cancelled"
-    error = future.exception(PATIENCE_S)
-    return error.status if error else "ok"
-
-
-def held_bytes(gpu):
-    return [device["resident_bytes"] for device in gpu.request("status")["devices"]]
-
-
-def cli(daemon, *words, code=0):
-    done = subprocess.run(
-        ["gpuq", "--socket", daemon.socket, *words],
-        capture_output=True, text=True, check=False, timeout=PATIENCE_S,
-    )  # fmt: skip
-    assert done.returncode == code, done.stderr
-    return done.stdout
-
-
-# ---- Random graphs
-
-
-class Serial:
-    """What running the jobs one at a time would give, knowing which of them were made to fail."""
-
-    def __init__(self, count):
-        self.values = [START + i for i in range(count)]
-        self.damaged = set()
-
-    def check(self, future, sabotaged, to, a, b, salt, out):
-        status = ending(future)
-        if {to, a, b} & self.damaged:
-            assert status in ("interrupted", "cancelled", "invalid")
-        elif not sabotaged:
-            # A crash can take with it a writer that shares its executor.
-            assert status == "ok" or "cannot be repeated" in str(future.exception())
-        if status != "ok":
-            self.damaged |= {to} - {None}
-        elif to is None:
-            assert (out == mixed(0 * START, self.values[a], self.values[b], salt)).all()
-        else:
-            self.values[to] = mixed(self.values[to], self.values[a], self.values[b], salt)
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_a_random_graph_gives_its_serial_result(gpu, daemon, seed):
-    rng, serial, harm = random.Random(seed), Serial(8), 0.03 * (seed % 3)
-    places = [None, None, 0, 1, 2, 3]
-    with gpuq.connect(daemon.socket, private=True) as other:
-        residents = []
-        for i, value in enumerate(serial.values):
-            name = f"graph-{seed}-{i}" if i % 2 else None
-            words = rng.choice([WORDS, 1000, 5 * MIB // 4])
-            residents.append(gpu.resident(words, "u4", device=rng.choice(places), name=name))
-            residents[i].upload(value)
-
-        for _ in range(5):
-            sent = []
-            for salt in range(40):
-                to, a, b = rng.sample(range(len(residents)), 3)
-                to, out = (None, np.empty_like(START)) if rng.random() < 0.4 else (to, None)
-                how = rng.choice(["crash", "cancel", "refuse"]) if rng.random() < harm else None
-                job = mix(
-                    Out(out) if to is None else residents[to], residents[a], residents[b], salt,
-                    crashes=how == "crash", device=rng.choice(places), priority=rng.randint(-1, 1),
-                    **({"shared": 1 << 30} if how == "refuse" else {}),
-                )  # fmt: skip
-                sent.append((gpu.submit(job), how, to, a, b, salt, out))
-                if how == "cancel":
-                    sent[-1][0].cancel()
-            for entry in sent:
-                serial.check(*entry)
-
-            for i, resident in enumerate(residents):
-                view = other.open_resident(resident.name) if resident.name else resident
-                if i in serial.damaged:
-                    with pytest.raises(gpuq.Interrupted):
-                        view.download(np.empty_like(START))
-                    try:
-                        view.recover()
-                    except gpuq.Interrupted:
-                        view.upload(np.resize(serial.values[i], view.shape))
-                assert (view.download(np.empty_like(START)) == serial.values[i]).all()
-            serial.damaged.clear()
-        for resident in residents[1::2]:
-            gpu.remove_resident(resident.name)
 
 
 # ---- Moving
@@ -147,11 +52,13 @@ def test_a_job_names_residents_that_are_anywhere(gpu):
 
 
 def test_every_byte_moves(gpu):
+    before = moved_bytes(gpu)
     data = np.random.default_rng(1).integers(0, 256, 9 * MIB + 3, "u1")
     resident, empty = gpu.upload(data), gpu.resident(0, "u1")
     for device in range(4):
         gpu.run(hold(InOut(resident), InOut(empty), device=device))
         assert (resident.download() == data).all()
+    assert moved_bytes(gpu) - before >= 3 * data.nbytes
 
 
 def test_one_made_for_a_gpu_goes_home_and_leaves_no_copies(small):
@@ -162,12 +69,14 @@ def test_one_made_for_a_gpu_goes_home_and_leaves_no_copies(small):
     assert (resident.download() == 9 * START + 4).all()
 
 
+@simulated
 def test_a_copy_makes_way_for_a_new_resident(small):
     resident = small.resident(130 * MIB, "u1", device=0)
     small.run(hold(In(resident), device=1))
     assert small.resident(130 * MIB, "u1", device=1).nbytes == 130 * MIB
 
 
+@simulated
 def test_a_move_that_finds_no_room_loses_nothing(small):
     resident, filler = (small.resident(130 * MIB // 4, "u4", device=i) for i in range(2))
     resident.upload(START)
@@ -191,9 +100,43 @@ def test_the_stencil_example_agrees_with_numpy(daemon):
     assert output == "40 steps on 4 GPUs agree with NumPy\n"
 
 
+# ---- Choosing a GPU
+
+
+@simulated
+def test_long_readers_of_one_resident_spread_over_the_gpus(gpu):
+    job = hold(In(gpu.upload(START)), seconds=0.05, grid=8, block=256)
+    for _ in range(2):
+        gpu.run(job)
+    futures = [gpu.submit(job) for _ in range(16)]
+    assert len({future.result().device for future in futures}) == 4
+
+
+@simulated
+def test_a_chain_of_writers_stays_where_its_resident_is(gpu):
+    job = hold(InOut(gpu.upload(START)), seconds=0.02, grid=8, block=256)
+    for _ in range(2):
+        gpu.run(job)
+    futures = [gpu.submit(job) for _ in range(16)]
+    assert len({future.result().device for future in futures}) == 1
+
+
+@simulated
+def test_a_job_leaves_a_gpu_whose_queue_is_longer_than_the_move(gpu):
+    resident = gpu.upload(START)
+    long = hold(Scratch(1, "u1"), seconds=0.3, grid=8, block=256, device=resident.device)
+    gpu.run(long)
+    for _ in range(50):
+        gpu.submit(long)
+    out = np.empty_like(START)
+    assert gpu.run(mix(Out(out), resident, resident)).device != resident.device
+    assert (out == mixed(0, START, START)).all()
+
+
 # ---- Waiting for memory
 
 
+@simulated
 def test_jobs_that_wait_for_memory_block_neither_a_download_nor_what_makes_room(small):
     resident = small.resident(160 * MIB, "u1", device=0)
     waiting = [small.submit(hold(Scratch(120 * MIB, "u1"), device=0)) for _ in range(100)]
@@ -204,6 +147,7 @@ def test_jobs_that_wait_for_memory_block_neither_a_download_nor_what_makes_room(
     assert ending(waiting[0]) == ending(waiting[1]) == "ok"
 
 
+@simulated
 def test_a_small_job_passes_a_large_one_only_if_that_costs_it_nothing(small):
     first = small.submit(hold(Scratch(100 * MIB, "u1"), seconds=50, device=0))
     wait_until_running(small)
@@ -245,7 +189,7 @@ def test_a_writer_that_crashed_cannot(gpu):
 
 
 def test_data_can_be_saved_during_a_drain():
-    with Daemon(2) as daemon, gpuq.connect(daemon.socket) as gpu:
+    with several(2) as daemon, gpuq.connect(daemon.socket) as gpu:
         resident = gpu.upload(START)
         assert "residents still held: 1" in cli(daemon, "drain", "--wait")
         assert (resident.download() == START).all()
@@ -255,7 +199,7 @@ def test_data_can_be_saved_during_a_drain():
 
 
 def test_a_gpu_that_is_drained_gives_up_its_residents():
-    with Daemon(2) as daemon, gpuq.connect(daemon.socket) as gpu:
+    with several(2) as daemon, gpuq.connect(daemon.socket) as gpu:
         residents = [gpu.upload(START, device=0), gpu.upload(START + 1, device=0, name="kept")]
         assert cli(daemon, "drain", "--wait", "--device", "0") == ""
         assert held_bytes(gpu)[0] == 0
@@ -263,6 +207,61 @@ def test_a_gpu_that_is_drained_gives_up_its_residents():
         cli(daemon, "resume")
         wait_until(lambda: held_bytes(gpu)[1] == 0)
         assert (residents[0].download() == mixed(START, START + 1, START)).all()
+
+
+def test_with_no_quota_for_a_second_copy_it_leaves_by_way_of_the_host():
+    daemon = several(2, "quotas.device_memory=16M")
+    with client_of(daemon) as gpu:
+        data = noise(10 * MIB, 1)
+        resident = gpu.upload(data, device=0)
+        assert cli(daemon, "drain", "--wait", "--device", "0") == ""
+        wait_until(lambda: held_bytes(gpu) == [0, 12 * MIB])
+        assert (resident.download() == data).all()
+
+
+# ---- A GPU that is set aside
+
+
+@simulated
+def test_a_gpu_that_is_set_aside_gives_up_its_residents(tmp_path):
+    sickness = Sickness(tmp_path, 0)
+    with client_of(several(2, environment=sickness.environment)) as gpu:
+        values = [START, noise(9 * MIB, 1), np.arange(7, dtype="u1"), START[:0]]
+        residents = [gpu.upload(value, device=0) for value in values]
+        refused = gpu.upload(START, device=0)
+        assert ending(gpu.submit(mix(refused, START, START, shared=1 << 30))) == "invalid"
+        sickness.begin(gpu)
+        sickness.wait_until_set_aside(gpu)
+
+        assert gpu.run(mix(residents[0], START, START)).device == gpu.devices[1].uuid
+        values[0] = mixed(START, START, START)
+        wait_until(lambda: held_bytes(gpu)[0] == 0 and spilled_bytes(gpu) == START.nbytes)
+        for resident, value in zip(residents, values, strict=True):
+            assert (resident.download() == value).all()
+        with pytest.raises(gpuq.Interrupted, match="damaged"):
+            refused.download()
+        refused.recover()
+        assert (refused.download() == START).all()
+
+        sickness.end(gpu)
+        wait_until(lambda: held_bytes(gpu)[1] == 0)
+        assert (residents[1].download() == values[1]).all()
+
+
+@simulated
+def test_one_that_cannot_be_read_keeps_them_until_it_works_again(tmp_path):
+    tried = tmp_path / "tried"
+    sickness = Sickness(tmp_path, 0, f"fail,call=cuMemcpyDtoHAsync,fired={tried}")
+    with client_of(several(2, environment=sickness.environment)) as gpu:
+        resident = gpu.upload(START, device=0)
+        sickness.begin(gpu)
+        sickness.wait_until_set_aside(gpu)
+        waiting = gpu.submit(mix(resident, START, START))
+        wait_until(tried.exists)
+        assert held_bytes(gpu)[0] > 0 and not waiting.done()
+        sickness.end(gpu)
+        assert ending(waiting) == "ok"
+        assert (resident.download() == mixed(START, START, START)).all()
 
 
 # ---- Sharing
@@ -317,6 +316,6 @@ def test_names_are_checked_listed_and_removed(gpu, daemon):
 
 
 def test_a_daemon_stops_cleanly_with_named_residents():
-    with Daemon(2) as daemon, gpuq.connect(daemon.socket) as gpu:
+    with several(2) as daemon, gpuq.connect(daemon.socket) as gpu:
         gpu.run(hold(InOut(gpu.upload(START, name="x", device=0)), device=1))
     assert daemon.process.returncode == 0
