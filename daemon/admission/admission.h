@@ -15,6 +15,7 @@ typedef struct Submission Submission;
 typedef struct {
     Space space;
     int64_t unseen_bytes; /* see Ledger */
+    GpuMask peers; /* the device's, less those from which a move has failed */
     /* See load.h. The first two only grow, and may wrap. */
     uint64_t given_ns, ended_ns;
     int64_t expected_ns; /* from jobs in the backlog */
@@ -46,7 +47,7 @@ typedef struct {
     GHashTable *quotas;     /* a Space for each Account */
     GQueue chunks, leaving; /* all, and those that are being evicted */
     struct Rescue *rescue;  /* see rescue.h */
-    uint64_t evictions, moved_bytes; /* since the daemon started */
+    uint64_t evictions, moved_bytes, peer_bytes; /* since the daemon started */
 
     /* See backlog.h. */
     size_t deferred;        /* the jobs in it that have not ended */

@@ -1,6 +1,7 @@
 #include "daemon/admission/export.h"
 
 #include "daemon/admission/admit.h"
+#include "daemon/admission/moves.h"
 #include "daemon/admission/resident_request.h"
 #include "daemon/admission/turns.h"
 #include "daemon/base/list.h"
@@ -36,37 +37,12 @@ static void on_copied(Submission *submission)
     submission_free(submission);
 }
 
-static RecordBuffer whole(const HeldResident *held, uint64_t handle, Access access)
-{
-    return (RecordBuffer){.kind = BUFFER_RESIDENT,
-                          .access = access,
-                          .size_bytes = held->size_bytes,
-                          .resident = handle};
-}
-
 /* The copy follows the jobs that have the old place, and comes before those given the new. */
 static void copy_and_switch(Move *move)
 {
     Client *client = move->request->client;
-    struct {
-        Record head;
-        RecordBuffer buffers[2];
-        RecordStep copy;
-        Relocation ends[2];
-        char name[8];
-    } record = {.head = {.version = RECORD_VERSION,
-                         .size_bytes = sizeof record,
-                         .timeout_ms = RECORD_DEFAULT_TIMEOUT_MS,
-                         .device = -1,
-                         .buffer_count = 2,
-                         .step_count = 1},
-                .buffers = {whole(move->to, move->to_handle, ACCESS_REPLACE),
-                            whole(move->from, move->from_handle, ACCESS_READ)},
-                .copy = {.size_bytes = step_bytes(2, 0, 0, 0),
-                         .kind = STEP_COPY,
-                         .relocation_count = 2,
-                         .copy_bytes = move->from->size_bytes},
-                .ends = {{.buffer = 0}, {.buffer = 1}}};
+    CopyRecord record = copy_record(move->to_handle, move->from_handle, move->from->size_bytes,
+                                    move->to->origin);
 
     if (submission_submit(client, &record, sizeof record, on_copied, move))
         resident_take_over(client, move->from_handle, move->to);

@@ -13,6 +13,19 @@ typedef struct {
 
 ResidentRecord resident_record(uint64_t id, uint64_t size_bytes, Access access, unsigned gpu);
 
+/* A job that copies all of one resident to another of its size. */
+typedef struct {
+    Record head;
+    RecordBuffer buffers[2];
+    RecordStep copy;
+    Relocation ends[2];
+    char name[8];
+} CopyRecord;
+
+CopyRecord copy_record(uint64_t to, uint64_t from, uint64_t size_bytes, unsigned gpu);
+
+/* Whether a move to that GPU would go straight from the resident's latest copy. */
+bool move_is_direct(const HeldResident *held, unsigned gpu);
 /* Adds a copy that is not current. If its chunk is new, it `is_unmade` until a job has ended. */
 bool move_make_copy(HeldResident *held, unsigned gpu, GError **error);
 /* Adds a copy in host memory, if there is none. */

@@ -90,11 +90,11 @@ uint64_t placement_missing_bytes(const Unbound *job, unsigned gpu)
 static int64_t move_ns(const HeldResident *held, unsigned gpu)
 {
     int64_t crossing_ns = MOVE_OVERHEAD_NS + (int64_t)(held->size_bytes / MOVE_BYTES_PER_NS);
-    bool is_in_host = held->host && held->host->is_current;
+    int crossings = move_is_direct(held, gpu) || (held->host && held->host->is_current) ? 1 : 2;
 
     if (has_usable_copy(held, gpu) && resident_is_on(held, gpu))
         return 0;
-    return (has_usable_copy(held, gpu) ? 0 : NEW_COPY_NS) + (is_in_host ? 1 : 2) * crossing_ns;
+    return (has_usable_copy(held, gpu) ? 0 : NEW_COPY_NS) + crossings * crossing_ns;
 }
 
 /* Compared member by member; less is better. */

@@ -47,6 +47,7 @@ static const Setting SETTINGS[] = {
     {"daemon.confinement", KIND_CHOICE, AT(confinement), .choices = "auto, required, off"},
     {"daemon.spares", KIND_COUNT, AT(policy.spares), .most = 16},
     {"daemon.spin", KIND_CHOICE, AT(spin), .choices = "auto, on, off"},
+    {"daemon.peer_copies", KIND_CHOICE, AT(peer_copies), .choices = "auto, off"},
     {"daemon.grace", KIND_DURATION, AT(grace_ns), .most = CENTURY_NS, LIVE},
     {"daemon.idle_exit", KIND_DURATION, AT(idle_exit_ns), .most = CENTURY_NS},
     {"daemon.retention", KIND_DURATION, AT(retention_ns), .least = NS_PER_S, .most = CENTURY_NS},

@@ -17,12 +17,17 @@ typedef enum {
     SPIN_OFF,
 } SpinChoice;
 
+typedef enum {
+    PEER_COPIES_AUTO,
+    PEER_COPIES_OFF,
+} PeerCopies;
+
 typedef struct {
     char *socket, *socket_group, *state_dir;
     char *devices;         /* indices or UUIDs, with commas; NULL for all */
     uint64_t simulate;     /* how many GPUs; 0 for the real ones */
     char *simulate_memory; /* one size for all, or one for each, with commas */
-    int isolation, confinement, spin, log_level;
+    int isolation, confinement, spin, peer_copies, log_level;
     int64_t grace_ns, idle_exit_ns, retention_ns, driver_wait_ns;
     uint64_t log_rate; /* messages of one level in a minute */
 

@@ -2,6 +2,7 @@
 
 #include "daemon/base/error.h"
 #include "daemon/base/service.h"
+#include "daemon/config/peers.h"
 #include "daemon/device/driver.h"
 #include "daemon/device/environment.h"
 
@@ -199,6 +200,8 @@ bool hardware_find(Hardware *hardware, const Config *config, GError **error)
         return false;
     if (!split_first_device(&hardware->devices, error))
         return false;
+    if (config->peer_copies == PEER_COPIES_AUTO && !in_thread)
+        peers_find(&hardware->devices, hardware->library);
     hardware->executors = (ExecutorOptions){
         .library = hardware->library, .simulated = config->simulate > 0, .in_thread = in_thread};
     plan_spinning(hardware, config);

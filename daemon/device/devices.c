@@ -89,6 +89,21 @@ static bool describe(int ordinal, Device *device, GError **error)
     return read_uuid(handle, device->uuid, error);
 }
 
+static GpuMask find_reachable(int ordinal, int count)
+{
+    GpuMask ordinals = 0;
+    CUdevice own, other;
+
+    for (int i = 0; i < count; i++) {
+        int can_access = 0;
+
+        if (i != ordinal && !cu.DeviceGet(&own, ordinal) && !cu.DeviceGet(&other, i) &&
+            !cu.DeviceCanAccessPeer(&can_access, own, other) && can_access)
+            ordinals |= gpu_bit(i);
+    }
+    return ordinals;
+}
+
 bool devices_find_here(const char *library, DeviceList *list, GError **error)
 {
     int count = 0, version = 0;
@@ -102,6 +117,7 @@ bool devices_find_here(const char *library, DeviceList *list, GError **error)
     for (unsigned i = 0; i < list->count; i++) {
         if (!describe((int)i, &list->devices[i], error))
             return false;
+        list->devices[i].reachable_ordinals = find_reachable((int)i, (int)list->count);
     }
     return count > 0 || fail(error, STATUS_BUSY, "the CUDA driver reports no GPU");
 }

@@ -28,6 +28,8 @@ typedef struct {
     unsigned multiprocessors;
     uint64_t memory_bytes;
     Obstacle obstacle;
+    GpuMask reachable_ordinals; /* whose memory the driver says that it can map */
+    GpuMask peers;              /* those of the daemon's from which a test copy came out right */
 } Device;
 
 typedef struct {

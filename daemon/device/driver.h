@@ -21,6 +21,7 @@
     X(DeviceGetName, cuDeviceGetName, PFN_cuDeviceGetName_v2000) \
     X(DeviceGetUuid, cuDeviceGetUuid_v2, PFN_cuDeviceGetUuid_v11040) \
     X(DeviceGetAttribute, cuDeviceGetAttribute, PFN_cuDeviceGetAttribute_v2000) \
+    X(DeviceCanAccessPeer, cuDeviceCanAccessPeer, PFN_cuDeviceCanAccessPeer_v4000) \
     X(DeviceTotalMem, cuDeviceTotalMem_v2, PFN_cuDeviceTotalMem_v3020) \
     X(CtxCreate, cuCtxCreate_v2, PFN_cuCtxCreate_v3020) \
     X(CtxDestroy, cuCtxDestroy_v2, PFN_cuCtxDestroy_v4000) \

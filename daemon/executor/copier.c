@@ -13,13 +13,16 @@
 /* For starting a context and one copy, and for each further byte through pageable memory. */
 #define ANSWER_LIMIT_MS 10000
 #define SLOWEST_BYTES_PER_MS (1 << 19)
+#define SAMPLE_BYTES MAPPING_PAGE_BYTES
 
 typedef enum {
     ORDER_READ,
+    ORDER_MAKE_SAMPLE,
+    ORDER_CHECK_SAMPLE,
 } OrderKind;
 
 typedef struct {
-    uint32_t kind;
+    uint32_t kind, seed;
     CopierRead read;
 } Order;
 
@@ -60,23 +63,45 @@ void copier_stop(Copier *copier)
     g_free(child_reap(&copier->child));
 }
 
-static bool call(Copier *copier, const Order *order, const int *fds, size_t fd_count)
+/* `made` receives the descriptor that comes with the answer; it may be NULL if none does. */
+static bool call(Copier *copier, const Order *order, const int *fds, size_t fd_count, int *made)
 {
     int limit_ms = ANSWER_LIMIT_MS + (int)(order->read.size_bytes / SLOWEST_BYTES_PER_MS);
+    int received[FRAME_MAX_FDS];
+    size_t count = 0;
     char answer = false;
 
     if (copier->socket < 0)
         return false;
     if (frame_send(copier->socket, order, sizeof *order, fds, fd_count) != sizeof *order ||
         poll(&(struct pollfd){.fd = copier->socket, .events = POLLIN}, 1, limit_ms) != 1 ||
-        recv(copier->socket, &answer, 1, MSG_DONTWAIT) != 1)
+        frame_receive(copier->socket, &answer, 1, received, &count) != 1)
         copier_stop(copier);
+    if (made && count > 0)
+        *made = received[--count];
+    while (count > 0)
+        close(received[--count]);
     return answer;
 }
 
 bool copier_read(Copier *copier, const CopierRead *read, int chunk_fd, int host_fd)
 {
-    return call(copier, &(Order){ORDER_READ, *read}, (int[]){chunk_fd, host_fd}, 2);
+    Order order = {.kind = ORDER_READ, .read = *read};
+
+    return call(copier, &order, (int[]){chunk_fd, host_fd}, 2, NULL);
+}
+
+int copier_make_sample(Copier *copier, uint32_t seed)
+{
+    int fd = -1;
+
+    call(copier, &(Order){.kind = ORDER_MAKE_SAMPLE, .seed = seed}, NULL, 0, &fd);
+    return fd;
+}
+
+bool copier_check_sample(Copier *copier, int fd, uint32_t seed)
+{
+    return call(copier, &(Order){.kind = ORDER_CHECK_SAMPLE, .seed = seed}, &fd, 1, NULL);
 }
 
 /* ---- The child ------------------------------------------------------------------------------ */
@@ -156,20 +181,75 @@ static bool read_resident(const Context *context, const CopierRead *read, const 
     return ok;
 }
 
+static uint32_t *sample_new(uint32_t seed)
+{
+    uint32_t *words = g_malloc(SAMPLE_BYTES);
+
+    for (uint32_t i = 0; i < SAMPLE_BYTES / sizeof *words; i++)
+        words[i] = (i + 1) * 2654435761u + seed;
+    return words;
+}
+
+static CUresult create(const Context *context, Mapped *mapped)
+{
+    *mapped = (Mapped){.size_bytes = SAMPLE_BYTES};
+    return mapping_create(context, SAMPLE_BYTES, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                          &mapped->memory)
+               ?: map(context, mapped);
+}
+
+static int make_sample(const Context *context, uint32_t seed)
+{
+    g_autofree uint32_t *words = sample_new(seed);
+    Mapped sample;
+    int fd = -1;
+    CUresult result = create(context, &sample);
+
+    result = result ?: cu.MemcpyHtoDAsync(sample.address, words, SAMPLE_BYTES, NULL);
+    result = result ?: cu.CtxSynchronize();
+    result = result
+                 ?: cu.MemExportToShareableHandle(&fd, sample.memory,
+                                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    unmap(&sample);
+    return result == CUDA_SUCCESS ? fd : -1;
+}
+
+static bool check_sample(const Context *context, int fd, uint32_t seed)
+{
+    g_autofree uint32_t *expected = sample_new(seed), *found = g_malloc0(SAMPLE_BYTES);
+    Mapped theirs, ours = {0};
+    CUresult result = import(context, fd, SAMPLE_BYTES, &theirs) ?: create(context, &ours);
+
+    result = result ?: cu.MemcpyDtoDAsync(ours.address, theirs.address, SAMPLE_BYTES, NULL);
+    result = result ?: download(found, ours.address, SAMPLE_BYTES);
+    unmap(&theirs);
+    unmap(&ours);
+    return result == CUDA_SUCCESS && memcmp(found, expected, SAMPLE_BYTES) == 0;
+}
+
 static bool serve(const Context *context, int socket)
 {
-    int fds[FRAME_MAX_FDS];
+    int fds[FRAME_MAX_FDS], made = -1;
     size_t fd_count = 0;
+    bool ok = false;
     Order order;
 
     poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, -1);
     if (frame_receive(socket, &order, sizeof order, fds, &fd_count) != sizeof order)
         return false;
-
-    char answer = (char)(fd_count == 2 && read_resident(context, &order.read, fds));
+    if (order.kind == ORDER_READ && fd_count == 2)
+        ok = read_resident(context, &order.read, fds);
+    else if (order.kind == ORDER_CHECK_SAMPLE && fd_count == 1)
+        ok = check_sample(context, fds[0], order.seed);
+    else if (order.kind == ORDER_MAKE_SAMPLE)
+        made = make_sample(context, order.seed);
     while (fd_count > 0)
         close(fds[--fd_count]);
-    return frame_send(socket, &answer, 1, NULL, 0) == 1;
+
+    bool sent = frame_send(socket, &(char){(char)ok}, 1, &made, made >= 0) == 1;
+    if (made >= 0)
+        close(made);
+    return sent;
 }
 
 int copier_child_main(char **arguments)

@@ -22,4 +22,9 @@ typedef struct {
 /* Copies a resident into shared memory. Fails too if its guard bytes have been overwritten. */
 bool copier_read(Copier *copier, const CopierRead *read, int chunk_fd, int host_fd);
 
+/* Makes a chunk whose bytes follow from `seed`. Returns its descriptor, or -1. */
+int copier_make_sample(Copier *copier, uint32_t seed);
+/* Copies another GPU's sample to this one as a move would, and says whether it came out right. */
+bool copier_check_sample(Copier *copier, int fd, uint32_t seed);
+
 int copier_child_main(char **arguments);

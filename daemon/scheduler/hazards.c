@@ -54,11 +54,12 @@ void hazards_join(Job *job)
 }
 
 /* Returns false if the earlier job is a blocker. */
-static bool follow(Hazard *hazard, const Use *use)
+static bool follow(Hazard *hazard, const Job *job, const Use *use)
 {
     Job *earlier = use->job;
-    /* An executor knows nothing of the order of the uses of host memory. */
-    bool can_lead = earlier->state == JOB_RUNNING && !use->resident->is_in_host;
+    /* An executor knows nothing of the order of the uses of host memory, or of other GPUs' jobs. */
+    bool can_lead = earlier->state == JOB_RUNNING && !use->resident->is_in_host &&
+                    (earlier->gpus & job->gpus);
 
     if (!can_lead ||
         (hazard->leader && hazard->leader->attempt.executor != earlier->attempt.executor)) {
@@ -82,10 +83,10 @@ static bool follow_conflicts(Hazard *hazard, const Use *use)
     }
     for (; use_writes(use) && earlier && earlier != use->writer;
          earlier = use_at(earlier->link.prev)) {
-        if (!follow(hazard, earlier))
+        if (!follow(hazard, use->job, earlier))
             return false;
     }
-    return !use->writer || follow(hazard, use->writer);
+    return !use->writer || follow(hazard, use->job, use->writer);
 }
 
 Hazard hazards_find(const Job *job)

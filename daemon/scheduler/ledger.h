@@ -16,7 +16,9 @@ typedef struct {
     uint64_t resident_bytes;
     uint64_t flight_bytes;
     uint64_t passing_bytes; /* the part of that for jobs that passed one waiting for memory */
-    /* How much more than all this NVML last showed in use, if that is since the last measuring. */
+    /* How much more than all this NVML last showed in use, if that is since the last measuring.
+     * It may include what executors have cached, so it is for preferring a GPU, and not for refusing
+     * a job. */
     int64_t unseen_bytes;
 } Ledger;
 
@@ -48,15 +50,6 @@ static inline uint64_t ledger_idle_room_bytes(const Ledger *ledger)
 {
     return ledger->total_bytes -
            MIN(ledger->other_bytes + ledger->resident_bytes, ledger->total_bytes);
-}
-
-/* The same, allowing for what other programs are known to have done since. It may include what
- * executors have cached, so it is for preferring a GPU, and not for refusing a job. */
-static inline uint64_t ledger_likely_room_bytes(const Ledger *ledger)
-{
-    int64_t room_bytes = (int64_t)ledger_idle_room_bytes(ledger) - ledger->unseen_bytes;
-
-    return CLAMP(room_bytes, 0, (int64_t)ledger->total_bytes);
 }
 
 /* `free_bytes` was read at any time. A difference that a context could explain is ignored. */

@@ -255,6 +255,7 @@ static cJSON *report_status_new(const Connection *asker)
     cJSON_AddBoolToObject(reply, "paused", server->admission.paused);
     json_add_uint(reply, "connections", server->connections.length);
     json_add_uint(reply, "moved_bytes", server->admission.moved_bytes);
+    json_add_uint(reply, "peer_bytes", server->admission.peer_bytes);
     add_scheduler(reply, asker);
     telemetry_add_failures(asker, cJSON_AddArrayToObject(reply, "failures"));
     detached_report(server->detached, reply);

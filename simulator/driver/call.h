@@ -106,6 +106,7 @@ CUresult object_destroy(Kind kind, const void *handle, CUresult missing);
 
 /* device.c: the index into GPUQ_SIM_DEVICES of a visible device, or -1. */
 int device_index(CUdevice ordinal);
+bool devices_are_peers(void);
 int device_at(const CUmemLocation *location);
 uint64_t device_capacity(int device);
 /* From GPUQ_SIM_DEVICES. Says on stderr what is wrong with it. */

@@ -71,7 +71,9 @@ static CUresult copy_run(Operation *operation, GString *output G_GNUC_UNUSED)
 
         if (!to || !from)
             return CUDA_ERROR_ILLEGAL_ADDRESS;
-        if (copy->fill < 0)
+        if (from_region && from_region->is_remote && faults_garble_peer_copy(copy->device))
+            memset(to, JUNK_BYTE, size);
+        else if (copy->fill < 0)
             memmove(to, from, size);
         else
             memset(to, copy->fill, size);

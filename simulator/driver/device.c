@@ -210,6 +210,22 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
     return error;
 }
 
+bool devices_are_peers(void)
+{
+    return g_strcmp0(g_getenv("GPUQ_SIM_PEERS"), "1") == 0;
+}
+
+CUresult cuDeviceCanAccessPeer(int *canAccessPeer, CUdevice dev, CUdevice peerDev)
+{
+    CUresult error = check_query(__func__, dev, canAccessPeer);
+
+    if (!error && device_index(peerDev) < 0)
+        return CUDA_ERROR_INVALID_DEVICE;
+    if (!error)
+        *canAccessPeer = dev != peerDev && devices_are_peers();
+    return error;
+}
+
 CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
 {
     CUresult error = check_query(__func__, dev, len > 0 ? name : NULL);

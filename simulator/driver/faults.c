@@ -23,12 +23,13 @@ typedef enum {
     ACTION_LATE_ERROR,
     ACTION_STRICT,
     ACTION_NO_BOUNDS,
+    ACTION_BAD_PEER,
     ACTION_COUNT,
 } Action;
 
 static const char *const action_names[ACTION_COUNT] = {
     "fail", "slow",      "die",        "crash",  "hang",
-    "sick", "late-copy", "late-error", "strict", "no-bounds",
+    "sick", "late-copy", "late-error", "strict", "no-bounds", "bad-peer",
 };
 
 /* Read-only once loaded. */
@@ -221,6 +222,11 @@ void faults_delay_copy(int device)
 void faults_delay_error(int device)
 {
     delay(ACTION_LATE_ERROR, device);
+}
+
+bool faults_garble_peer_copy(int device)
+{
+    return find_firing(ACTION_BAD_PEER, device);
 }
 
 bool faults_are_strict(int device)

@@ -14,5 +14,6 @@ CUresult faults_at_call(const char *name, int device, const char *ptx);
 CUresult faults_at_kernel(int device, const char *name);
 void faults_delay_copy(int device);
 void faults_delay_error(int device);
+bool faults_garble_peer_copy(int device);
 bool faults_are_strict(int device);
 bool faults_ignore_bounds(void);

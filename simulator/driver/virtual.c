@@ -265,9 +265,13 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *des
         Region *region = ((const Allocation *)link->data)->region;
 
         for (size_t i = 0; i < count; i++) {
-            /* Simulated GPUs are not each other's peers. */
-            if (device_at(&desc[i].location) != region->device)
+            int device = device_at(&desc[i].location);
+
+            if (device != region->device && (device < 0 || !devices_are_peers()))
                 return CUDA_ERROR_INVALID_DEVICE;
+            /* A mapping serves one GPU: the last to be given access. */
+            region->is_remote |= device != region->device;
+            region->device = device;
             region->readable = desc[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
             region->writable = desc[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
         }

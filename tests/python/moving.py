@@ -17,12 +17,13 @@ START = np.arange(WORDS, dtype="u4")
 simulated = pytest.mark.skipif(ON_GPU, reason="it needs small GPUs, or one that fails")
 
 
-def several(gpus, *settings, memory="512M", environment=None):
+def several(gpus, *settings, memory="512M", peers=False, environment=None):
     """A daemon with that many GPUs. On a real machine they are all its first."""
     flags = ["--set", "daemon.spares=1"] if ON_GPU else ["--simulate-memory", memory]
     flags += [word for setting in settings for word in ("--set", setting)]
-    split = {"GPUQ_TEST_SPLIT": str(gpus)} if ON_GPU else {}
-    return Daemon(gpus, flags, split | (environment or {}))
+    flags += [] if peers else ["--set", "daemon.peer_copies=off"]
+    machine = {"GPUQ_TEST_SPLIT": str(gpus)} if ON_GPU else {"GPUQ_SIM_PEERS": "1"}
+    return Daemon(gpus, flags, machine | (environment or {}))
 
 
 @contextlib.contextmanager

@@ -131,7 +131,7 @@ LARGE = [4 * WORDS, MIB, 3 * MIB, 9 * MIB, 9 * MIB, 9 * MIB, 13 * MIB]
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_with_room_for_all(graph, seed):
-    graph = graph(several(GPUS), seed, sizes_of(seed, 8, SMALL))
+    graph = graph(several(GPUS, peers=seed % 2), seed, sizes_of(seed, 8, SMALL))
     for _ in range(5):
         graph.submit(40)
         graph.check()
@@ -141,7 +141,7 @@ def test_with_room_for_all(graph, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_past_a_quota(graph, seed):
-    daemon = several(GPUS, "quotas.device_memory=64M", memory=UNEQUAL)
+    daemon = several(GPUS, "quotas.device_memory=64M", memory=UNEQUAL, peers=seed % 2)
     graph = graph(daemon, seed, [13 * MIB] * 3 + sizes_of(seed, 13, LARGE))
     for _ in range(3):
         graph.submit(40, scratch_sizes=[1, 1, 1, MIB, 12 * MIB])
@@ -155,7 +155,7 @@ def test_past_a_quota(graph, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_past_the_gpus_with_one_that_falls_sick(graph, seed, tmp_path):
     sickness = Sickness(tmp_path, SICK)
-    daemon = several(GPUS, memory=UNEQUAL, environment=sickness.environment)
+    daemon = several(GPUS, memory=UNEQUAL, peers=seed % 2, environment=sickness.environment)
     graph = graph(daemon, seed, [13 * MIB] * 28 + sizes_of(seed, 12, LARGE))
     gpu, scratch_sizes = graph.gpu, [1, 1, 1, MIB, 12 * MIB]
 

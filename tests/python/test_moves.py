@@ -100,6 +100,54 @@ def test_the_stencil_example_agrees_with_numpy(daemon):
     assert output == "40 steps on 4 GPUs agree with NumPy\n"
 
 
+# ---- Peers
+
+
+def bytes_between_peers(gpu):
+    """Moves a resident from GPU 0 to GPU 1 and back, and counts what of each went directly."""
+    data, counts = noise(9 * MIB, 2), []
+    resident = gpu.upload(data, device=0)
+    for device in (1, 0):
+        before = gpu.request("status")["peer_bytes"]
+        gpu.run(mix(resident, START, START, device=device))
+        data[: START.size] = mixed(data[: START.size], START, START)
+        counts.append(gpu.request("status")["peer_bytes"] - before)
+    assert (resident.download() == data).all()
+    return counts
+
+
+@pytest.mark.parametrize("peers", [True, False])
+def test_peers_copy_directly_unless_that_is_turned_off(peers):
+    with client_of(several(2, peers=peers)) as gpu:
+        assert bytes_between_peers(gpu) == [9 * MIB * peers] * 2
+
+
+@simulated
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        ({"GPUQ_SIM_PEERS": "0"}, [0, 0]),
+        ({"GPUQ_SIM_FAULTS": "bad-peer"}, [0, 0]),
+        ({"GPUQ_SIM_FAULTS": "bad-peer,device=1"}, [0, 9 * MIB]),
+        ({"GPUQ_SIM_FAULTS": "crash,call=cuMemcpyDtoDAsync,device=1"}, [0, 0]),
+    ],
+)
+def test_only_a_pair_whose_test_copy_is_right_copies_directly(machine, expected):
+    with client_of(several(2, peers=True, environment=machine)) as gpu:
+        assert bytes_between_peers(gpu) == expected
+
+
+@simulated
+def test_a_pair_that_later_cannot_map_goes_through_the_host(tmp_path):
+    rule = f"fail,call=cuMemImportFromShareableHandle,device=1,error=1,nth=1,while={tmp_path}/full"
+    with client_of(several(2, peers=True, environment={"GPUQ_SIM_FAULTS": rule})) as gpu:
+        resident = gpu.upload(START, device=0)
+        (tmp_path / "full").touch()
+        with pytest.raises(gpuq.Interrupted, match="could not be moved"):
+            gpu.run(hold(In(resident), device=1))
+        assert bytes_between_peers(gpu) == [0, 9 * MIB]
+
+
 # ---- Choosing a GPU
 
 
@@ -126,11 +174,10 @@ def test_a_job_leaves_a_gpu_whose_queue_is_longer_than_the_move(gpu):
     resident = gpu.upload(START)
     long = hold(Scratch(1, "u1"), seconds=0.3, grid=8, block=256, device=resident.device)
     gpu.run(long)
-    for _ in range(50):
-        gpu.submit(long)
+    waiting = [gpu.submit(long) for _ in range(50)]
     out = np.empty_like(START)
     assert gpu.run(mix(Out(out), resident, resident)).device != resident.device
-    assert (out == mixed(0, START, START)).all()
+    assert (out == mixed(0, START, START)).all() and not waiting[-1].done()
 
 
 # ---- Waiting for memory
