@@ -21,6 +21,8 @@ static const Case CASES[] = {
     {"bandwidth", case_bandwidth, false},
     {"malloc", case_malloc, false},
     {"solver", case_solver, false},
+    {"metg", case_metg, false},
+    {"streaming", case_streaming, false},
     {"cli", case_cli, false},
     {"costs", case_costs, true},
     {"fairness", case_fairness, true},
@@ -31,6 +33,7 @@ static const Case CASES[] = {
     {"processes", case_processes, false},
     {"short", case_short_kernels, false},
     {"gpus", case_gpus, false},
+    {"heat", case_heat, false},
     {"scale", case_scale, true},
 };
 /* clang-format on */

@@ -1,5 +1,6 @@
 """Seeded random graphs of readers and writers on four GPUs, against their serial result."""
 
+import gc
 import os
 import random
 import re
@@ -104,6 +105,7 @@ class Graph:
             if resident.name:
                 self.gpu.remove_resident(resident.name)
             resident.free()
+        gc.collect()  # A failed job is in a cycle with its error, and holds its residents.
         wait_until(lambda: not jobs(self.gpu) and not any(held_bytes(self.gpu)))
         wait_until(lambda: spilled_bytes(self.gpu) == 0)
 
