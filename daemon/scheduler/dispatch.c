@@ -23,6 +23,9 @@
 /* A timed job waits for every executor that is starting, so spares are replaced only once no such
  * job has come for this long. */
 #define TIMING_LULL_NS (200 * NS_PER_MS)
+/* A move's estimate is for a fast bus that it has to itself. It may take this many times as long.
+ */
+#define MOVE_LATENESS 16
 #define QUOTA_RETRY_NS (10 * NS_PER_MS)
 #define USUAL_RECORD_BYTES 448
 
@@ -60,6 +63,8 @@ static bool is_stalled(const ExecutorState *executor, int64_t now_ns)
         return false;
 
     int64_t expected_ns = oldest->attempt.background ? 2 * oldest->attempt.estimate_ns : 0;
+    if (oldest->spec.moves)
+        expected_ns = MOVE_LATENESS * oldest->attempt.estimate_ns;
     return executor->draining ||
            gpu_is_due(executor->gpu, oldest->result.sent_ns + STALL_NS + expected_ns, now_ns);
 }

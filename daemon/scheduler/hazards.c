@@ -4,6 +4,9 @@
 
 #include <inttypes.h>
 
+/* A job that waited on the GPU behind such a move would keep runnable ones out of the window. */
+#define LONG_MOVE_BYTES (32 << 20)
+
 static Use *use_at(const GList *link)
 {
     return link ? link->data : NULL;
@@ -53,15 +56,22 @@ void hazards_join(Job *job)
     }
 }
 
+static bool can_lead(const Use *use, const Job *job)
+{
+    const Job *earlier = use->job;
+    bool is_long_move = earlier->spec.moves && earlier->spec.dma_bytes >= LONG_MOVE_BYTES;
+
+    /* An executor knows nothing of the order of the uses of host memory, or of other GPUs' jobs. */
+    return earlier->state == JOB_RUNNING && !use->resident->is_in_host &&
+           earlier->gpus == job->gpus && !is_long_move;
+}
+
 /* Returns false if the earlier job is a blocker. */
 static bool follow(Hazard *hazard, const Job *job, const Use *use)
 {
     Job *earlier = use->job;
-    /* An executor knows nothing of the order of the uses of host memory, or of other GPUs' jobs. */
-    bool can_lead = earlier->state == JOB_RUNNING && !use->resident->is_in_host &&
-                    (earlier->gpus & job->gpus);
 
-    if (!can_lead ||
+    if (!can_lead(use, job) ||
         (hazard->leader && hazard->leader->attempt.executor != earlier->attempt.executor)) {
         hazard->blocker = earlier;
         return false;
