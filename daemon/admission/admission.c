@@ -19,7 +19,8 @@ void admission_init(Admission *admission, const Config *config, const DeviceList
         .accounts = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)account_free)};
     for (unsigned i = 0; i < devices->count; i++) {
         space_init(&admission->gpus[i].space, NULL);
-        admission->gpus[i].space.usable_bytes = ledger_capacity_bytes(devices->devices[i].memory_bytes);
+        admission->gpus[i].space.usable_bytes =
+            ledger_capacity_bytes(devices->devices[i].memory_bytes);
         admission->gpus[i].peers = devices->devices[i].peers;
         admission->sick_gpus |= devices->devices[i].obstacle ? gpu_bit(i) : 0;
     }

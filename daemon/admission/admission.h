@@ -10,6 +10,7 @@
 #include "daemon/worker/worker_pool.h"
 
 typedef struct Submission Submission;
+struct Waiter;
 
 /* What has been given to one GPU. */
 typedef struct {
@@ -44,9 +45,9 @@ typedef struct {
     GpuMask short_gpus; /* see Scheduler; until the next review */
 
     GpuPlan gpus[PROTOCOL_MAX_DEVICES];
-    GHashTable *quotas;     /* a Space for each Account */
-    GQueue chunks, leaving; /* all, and those that are being evicted */
-    struct Rescue *rescue;  /* see rescue.h */
+    GHashTable *quotas;                          /* a Space for each Account */
+    GQueue chunks, leaving;                      /* all, and those that are being evicted */
+    struct Rescue *rescue;                       /* see rescue.h */
     uint64_t evictions, moved_bytes, peer_bytes; /* since the daemon started */
 
     /* See backlog.h. */
@@ -55,12 +56,13 @@ typedef struct {
     GQueue window, cleared; /* of Waiter */
     uint64_t reviews;
     void (*review)(void *admission);
+    void (*forget)(struct Waiter *waiter); /* whose job has ended */
     Timer reviewing, watching;
 
     GQueue residents, scattered; /* all, and those that relocation_tend() looks after */
     Timer tending;
     uint64_t tended_evictions; /* as of its last tick */
-    GHashTable *keepers; /* by uid; see names.h */
+    GHashTable *keepers;       /* by uid; see names.h */
 } Admission;
 
 /* The caller sets the members that point elsewhere. */

@@ -47,8 +47,8 @@ static bool bind_job(const Unbound *job, unsigned gpu, GError **error)
         return false;
     if (submission->job.spec.device_bytes == 0)
         return true;
-    demand_add(&submission->demand, &admission->gpus[gpu].space, submission->client->quota,
-               submission->job.spec.device_bytes);
+    submission->demand_gpu = gpu;
+    submission_set_demand(submission, true);
     if (admission->chunks.length > 0)
         watch(admission);
     return true;
@@ -131,7 +131,8 @@ static void forget(Waiter *waiter)
     Unbound unbound = waiter->job;
     const Job *job = &unbound.submission->job;
     g_autofree char *writer = g_strdup_printf("job %" PRIu64, job->spec.id);
-    g_autoptr(GRefString) damage = hazards_describe(writer, job->result.status, job->result.message);
+    g_autoptr(GRefString) damage =
+        hazards_describe(writer, job->result.status, job->result.message);
 
     waiter_free(waiter, damage);
     for_each_use(use, &unbound)
@@ -157,7 +158,6 @@ static void defer(const Unbound *job)
     }
     waiter->place = g_sequence_insert_sorted(client->backlog, waiter, compare_waiters, NULL);
     submission->waiter = waiter;
-    submission->forget = forget;
     submission->is_deferred = true;
     client->admission->deferred++;
     if (client->in_window < window_jobs(client))
@@ -468,6 +468,7 @@ static void review(void *data)
 void backlog_init(Admission *admission)
 {
     admission->review = review;
+    admission->forget = forget;
 }
 
 void backlog_clear(Admission *admission)

@@ -54,7 +54,8 @@ bool chunk_reuse(Chunk *chunk, const Client *client, Resident *resident, bool al
 void chunk_give_back(const Resident *resident);
 
 uint64_t chunk_unmade_bytes(const Resident *resident);
-/* The memory has been made. Unless the resident is large or `alone`, others may be put beside it. */
+/* The memory has been made. Unless the resident is large or `alone`, others may be put beside it.
+ */
 void chunk_note_made(Client *client, const Resident *resident, bool alone);
 /* No resident is put in a chunk that is leaving. */
 void chunk_set_leaving(Chunk *chunk, bool is_leaving);

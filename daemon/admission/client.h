@@ -17,7 +17,7 @@ typedef struct Client {
     GHashTable *by_tag;                        /* of them; NULL until one is looked for */
     GHashTable *regions, *modules, *residents; /* by id */
     Space *quota;
-    GQueue chunks; /* those that its residents share */
+    GQueue chunks;           /* those that its residents share */
     uint64_t first_chunk_id; /* which stands for the client as the owner of them all */
     int64_t last_load_ns;    /* of its latest job; see load.h */
     /* See backlog.h. */

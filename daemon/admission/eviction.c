@@ -186,7 +186,8 @@ static ResidentCopy *find_heir(const ResidentCopy *copy)
 static void hand_down(ResidentCopy *copy, ResidentCopy *heir)
 {
     HeldResident *held = copy->held;
-    bool is_open = admission_open_gpus(held->client->admission) & gpu_bit(copy->gpu);
+    const Chunk *chunk = chunk_of(&copy->resident);
+    bool is_open = admission_open_gpus(chunk->admission) & gpu_bit(chunk->gpu);
 
     spoil(heir, copy->resident.damage);
     heir->torn_by = copy->torn_by;
@@ -232,7 +233,8 @@ static bool is_overdue(const Chunk *chunk)
     list_for_each(copy, &chunk->copies)
         jobs += copy->jobs;
     return jobs > 0 && !chunk->is_stranded &&
-           clock_now_ns() - chunk->leaving_since_ns > FIRST_PATIENCE_NS << MIN(chunk->reprieves, 20);
+           clock_now_ns() - chunk->leaving_since_ns > FIRST_PATIENCE_NS
+                                                          << MIN(chunk->reprieves, 20);
 }
 
 void eviction_advance(Chunk *chunk)

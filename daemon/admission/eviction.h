@@ -1,6 +1,6 @@
-/* Emptying a chunk. While it is leaving, no job is given a copy in it, and each copy is dropped once
- * its jobs have ended and another copy is known to have its bytes. So an eviction that fails, or is
- * called off, loses nothing. For the loop thread. */
+/* Emptying a chunk. While it is leaving, no job is given a copy in it, and each copy is dropped
+ * once its jobs have ended and another copy is known to have its bytes. So an eviction that fails,
+ * or is called off, loses nothing. For the loop thread. */
 #pragma once
 
 #include "daemon/admission/victims.h"

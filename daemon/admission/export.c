@@ -41,8 +41,8 @@ static void on_copied(Submission *submission)
 static void copy_and_switch(Move *move)
 {
     Client *client = move->request->client;
-    CopyRecord record = copy_record(move->to_handle, move->from_handle, move->from->size_bytes,
-                                    move->to->origin);
+    CopyRecord record =
+        copy_record(move->to_handle, move->from_handle, move->from->size_bytes, move->to->origin);
 
     if (submission_submit(client, &record, sizeof record, on_copied, move))
         resident_take_over(client, move->from_handle, move->to);

@@ -311,8 +311,8 @@ static void take_back(Submission *submission, int64_t now_ns)
     timer_cancel(&submission->queue_limit);
     client->admission->unfinished--;
     load_remove(submission);
-    if (submission->demand.gpu) {
-        demand_remove(&submission->demand);
+    if (submission->has_demand) {
+        submission_set_demand(submission, false);
         admission_note_change(client->admission);
     }
     if (submission->is_short)
@@ -320,7 +320,7 @@ static void take_back(Submission *submission, int64_t now_ns)
     if (submission->job.use_count > 0)
         residents_note_end(&submission->job);
     if (submission->waiter)
-        submission->forget(submission->waiter);
+        client->admission->forget(submission->waiter);
     submission_finish(submission, now_ns);
 }
 

@@ -118,7 +118,8 @@ static bool is_cheaper(const Cost *a, const Cost *b)
     return false;
 }
 
-/* A job that must follow others gains nothing from a queue that is shorter than its wait for them. */
+/* A job that must follow others gains nothing from a queue that is shorter than its wait for them.
+ */
 static Cost cost_on(const Unbound *job, unsigned gpu, int64_t hazards_ns)
 {
     const Client *client = job->submission->client;
@@ -144,8 +145,8 @@ static Cost cost_on(const Unbound *job, unsigned gpu, int64_t hazards_ns)
     return cost;
 }
 
-/* The usual case, in which no other GPU could be cheaper: all is where it belongs, in one place, and
- * the job would wait there for little but what it must follow. */
+/* The usual case, in which no other GPU could be cheaper: all is where it belongs, in one place,
+ * and the job would wait there for little but what it must follow. */
 static bool can_stay(const Unbound *job, GpuMask gpus, int64_t hazards_ns)
 {
     const Admission *admission = job->submission->client->admission;

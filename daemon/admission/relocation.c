@@ -146,8 +146,8 @@ static void tend(HeldResident *held)
         held->host->idle_ticks = 0;
     count += age(held, IN_HOST);
 
-    bool is_away = held->gpu == IN_HOST ? held->is_displaced
-                                        : held->has_home && held->gpu != held->origin;
+    bool is_away =
+        held->gpu == IN_HOST ? held->is_displaced : held->has_home && held->gpu != held->origin;
     if (held->scattered_link.data && count == 1 && !is_away) {
         g_queue_unlink(&admission->scattered, &held->scattered_link);
         held->scattered_link.data = NULL;

@@ -1,5 +1,6 @@
 /* Reading residents off a GPU that is set aside. No executor starts there, but its copy engines may
- * still work, so a helper process tries with them alone. One runs at a time. For the loop thread. */
+ * still work, so a helper process tries with them alone. One runs at a time. For the loop thread.
+ */
 #pragma once
 
 #include "daemon/admission/residents.h"

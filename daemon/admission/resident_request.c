@@ -76,7 +76,8 @@ static void on_cleared(Submission *submission)
     HeldResident *held = creation->held;
     const JobResult *result = &submission->job.result;
     bool is_made = result->status == STATUS_OK || spill_after_all(held, &submission->job);
-    cJSON *reply = is_made ? reply_new(STATUS_OK, NULL) : reply_new(result->status, result->message);
+    cJSON *reply =
+        is_made ? reply_new(STATUS_OK, NULL) : reply_new(result->status, result->message);
 
     if (is_made) {
         json_add_uint(reply, "resident", creation->handle);
@@ -99,8 +100,7 @@ void resident_touch(Client *client, uint64_t handle, bool is_new, SubmissionDone
     /* One that starts spilled is zeros already, and comes to the GPU only if it is to be mapped. */
     bool clears = is_new && held->gpu != IN_HOST;
     Access access = clears || (is_new && !held->is_fixed) ? ACCESS_REPLACE : ACCESS_READ;
-    ResidentRecord record =
-        resident_record(handle, held->size_bytes, access, held->origin);
+    ResidentRecord record = resident_record(handle, held->size_bytes, access, held->origin);
     Submission *submission = submission_submit(client, &record, sizeof record, done, data);
 
     if (submission && clears) {

@@ -153,8 +153,9 @@ bool copy_is_spare(const HeldResident *held, unsigned gpu)
 bool residents_drop_host_copies(Admission *admission, const Account *account)
 {
     const uint64_t *used = admission->machine.used, *limits = admission->machine.limits;
-    bool limit_is_nearer = limits[RESOURCE_PINNED_BYTES] + account->budget.used[RESOURCE_PINNED_BYTES] <
-                           account->budget.limits[RESOURCE_PINNED_BYTES] + used[RESOURCE_PINNED_BYTES];
+    bool limit_is_nearer =
+        limits[RESOURCE_PINNED_BYTES] + account->budget.used[RESOURCE_PINNED_BYTES] <
+        account->budget.limits[RESOURCE_PINNED_BYTES] + used[RESOURCE_PINNED_BYTES];
     bool has_more = false;
     HeldResident *held;
 
@@ -218,7 +219,8 @@ bool resident_start_spilled(HeldResident *held, GError **error)
     resident_note_write(held, IN_HOST);
     resident_drop_copy(held, held->origin);
     /* What filled the GPU may have gone since it was measured. */
-    supply_survey_if_idle(&worker_pool_lock(admission->workers)->gpus[held->origin], clock_now_ns());
+    supply_survey_if_idle(&worker_pool_lock(admission->workers)->gpus[held->origin],
+                          clock_now_ns());
     worker_pool_unlock(admission->workers);
     return true;
 }

@@ -52,8 +52,8 @@ struct HeldResident {
     bool is_exported;
     bool is_displaced; /* it is in host memory only because its GPU was set aside */
     /* A GPU, or IN_HOST. */
-    unsigned gpu;  /* where it is last written. That copy is always current */
-    unsigned good; /* where it was last written by a job that has ended `ok` */
+    unsigned gpu;     /* where it is last written. That copy is always current */
+    unsigned good;    /* where it was last written by a job that has ended `ok` */
     uint64_t good_by; /* that job */
     unsigned failed_moves;
 
@@ -114,7 +114,8 @@ static inline unsigned resident_gpu(const HeldResident *held)
 }
 
 /* Finds room for a resident, with `alone` in a chunk of its own. The caller holds the one
- * reference. Its memory is made and zeroed by a job, unless there is no room and it starts spilled. */
+ * reference. Its memory is made and zeroed by a job, unless there is no room and it starts spilled.
+ */
 HeldResident *resident_new(Client *client, unsigned gpu, uint64_t size_bytes, bool alone,
                            GError **error);
 /* For a new resident that has no bytes yet: puts it in host memory, as zeros. */
@@ -131,7 +132,8 @@ bool resident_add_host_copy(HeldResident *held, int fd, GError **error);
 void resident_drop_copy(HeldResident *held, unsigned gpu);
 /* From now on only the copy in that place is current. */
 void resident_note_write(HeldResident *held, unsigned gpu);
-/* Call it when a copy has become current or ceased to be, or its chunk has begun or ceased to leave.
+/* Call it when a copy has become current or ceased to be, or its chunk has begun or ceased to
+ * leave.
  */
 void resident_settle_charge(HeldResident *held);
 

@@ -48,7 +48,8 @@ static bool make_headroom(Admission *admission, Space *space, unsigned gpu)
     space->reserved_bytes = 0;
     space->is_awaited = false;
     for (int i = 0; size_bytes > 0 && (int64_t)size_bytes > coming_bytes(space); i++) {
-        Shortfall shortfall = {.space = space, .size_bytes = (int64_t)size_bytes - coming_bytes(space), .gpu = gpu};
+        Shortfall shortfall = {
+            .space = space, .size_bytes = (int64_t)size_bytes - coming_bytes(space), .gpu = gpu};
 
         if (i == MAX_HOPELESS_DEMANDS) {
             size_bytes = space_demand_below(space, MAX(coming_bytes(space), 0) + 1);
@@ -66,8 +67,10 @@ static bool make_headroom(Admission *admission, Space *space, unsigned gpu)
 static void relieve(Admission *admission, unsigned gpu)
 {
     Space *space = &admission->gpus[gpu].space;
-    int64_t margin_bytes = (int64_t)ledger_context_bytes(admission->devices->devices[gpu].memory_bytes);
-    Shortfall shortfall = {.space = space, .size_bytes = MAX(-coming_bytes(space), margin_bytes), .gpu = gpu};
+    int64_t margin_bytes =
+        (int64_t)ledger_context_bytes(admission->devices->devices[gpu].memory_bytes);
+    Shortfall shortfall = {
+        .space = space, .size_bytes = MAX(-coming_bytes(space), margin_bytes), .gpu = gpu};
 
     if (space->leaving_bytes == 0)
         eviction_make_room(admission, &shortfall);

@@ -2,7 +2,8 @@
 
 static int compare_sizes(const void *a, const void *b)
 {
-    return (GPOINTER_TO_SIZE(a) > GPOINTER_TO_SIZE(b)) - (GPOINTER_TO_SIZE(a) < GPOINTER_TO_SIZE(b));
+    return (GPOINTER_TO_SIZE(a) > GPOINTER_TO_SIZE(b)) -
+           (GPOINTER_TO_SIZE(a) < GPOINTER_TO_SIZE(b));
 }
 
 void space_init(Space *space, const Account *account)
@@ -43,7 +44,7 @@ uint64_t space_demand_below(const Space *space, uint64_t bound_bytes)
     return node ? GPOINTER_TO_SIZE(g_tree_node_key(node)) : 0;
 }
 
-static void count(Space *space, uint64_t size_bytes, int change)
+void space_count_demand(Space *space, uint64_t size_bytes, int change)
 {
     void *key = GSIZE_TO_POINTER(size_bytes);
     size_t jobs = GPOINTER_TO_SIZE(g_tree_lookup(space->demands, key)) + change;
@@ -54,20 +55,4 @@ static void count(Space *space, uint64_t size_bytes, int change)
         g_tree_insert(space->demands, key, GSIZE_TO_POINTER(jobs));
     else
         g_tree_remove(space->demands, key);
-}
-
-void demand_add(Demand *demand, Space *gpu, Space *quota, uint64_t size_bytes)
-{
-    *demand = (Demand){gpu, quota, size_bytes};
-    count(gpu, size_bytes, +1);
-    count(quota, size_bytes, +1);
-}
-
-void demand_remove(Demand *demand)
-{
-    if (!demand->gpu)
-        return;
-    count(demand->gpu, demand->size_bytes, -1);
-    count(demand->quota, demand->size_bytes, -1);
-    *demand = (Demand){0};
 }

@@ -32,11 +32,5 @@ int64_t space_spare_bytes(const Space *space);
 /* The largest demand that is below `bound_bytes`, or 0. */
 uint64_t space_demand_below(const Space *space, uint64_t bound_bytes);
 
-/* One job's buffers. A zeroed one is empty. */
-typedef struct {
-    Space *gpu, *quota;
-    uint64_t size_bytes;
-} Demand;
-
-void demand_add(Demand *demand, Space *gpu, Space *quota, uint64_t size_bytes);
-void demand_remove(Demand *demand);
+/* `change` is 1 as a job is given to the scheduler, and -1 when it has ended. */
+void space_count_demand(Space *space, uint64_t size_bytes, int change);

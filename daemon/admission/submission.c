@@ -34,6 +34,17 @@ void submission_free(Submission *submission)
         g_free(submission);
 }
 
+void submission_set_demand(Submission *submission, bool has_demand)
+{
+    const Client *client = submission->client;
+    uint64_t size_bytes = submission->job.spec.device_bytes;
+    int change = has_demand ? 1 : -1;
+
+    submission->has_demand = has_demand;
+    space_count_demand(&client->admission->gpus[submission->demand_gpu].space, size_bytes, change);
+    space_count_demand(client->quota, size_bytes, change);
+}
+
 /* A job that was refused early has no modules. */
 static const char *launched_kernel(const Job *job, const RecordStep *launch)
 {

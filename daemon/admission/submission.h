@@ -19,15 +19,14 @@ struct Submission {
     GList link;
     Charge count, bytes;
     Timer queue_limit;
-    /* While it is in the backlog. If it ends there, `is_deferred` is cleared at once, and `forget` is
-     * called later, without the scheduler's lock. */
+    /* While it is in the backlog. If it ends there, `is_deferred` is cleared at once, and `waiter`
+     * later, without the scheduler's lock. */
     struct Waiter *waiter;
-    void (*forget)(struct Waiter *waiter);
     bool is_deferred;
     bool is_short; /* the scheduler has it, though no room could be made for its buffers */
-    unsigned load_gpu;
+    bool has_demand;
+    uint8_t demand_gpu, load_gpu; /* see space.h and load.h */
     int64_t load_ns;
-    Demand demand;
     int64_t ended_ns;
     SubmissionDone done;
     void *data;
@@ -35,6 +34,8 @@ struct Submission {
 };
 
 void submission_free(Submission *submission);
+/* Counts its buffers on `demand_gpu` and in its user's quota, or takes them out. */
+void submission_set_demand(Submission *submission, bool has_demand);
 /* The first kernel that it launches, for people to know it by. */
 const char *submission_kernel(const Submission *submission);
 void submission_stages(const Submission *submission, uint64_t *stage_ns);

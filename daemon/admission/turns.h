@@ -1,6 +1,7 @@
 /* The order of the jobs in the backlog. Each resident lists their turns at it, oldest first. A turn
  * is clear once no earlier one conflicts with it, and a job may leave the backlog only when all of
- * its turns are. So the scheduler meets conflicting jobs in submission order. For the loop thread. */
+ * its turns are. So the scheduler meets conflicting jobs in submission order. For the loop thread.
+ */
 #pragma once
 
 #include "daemon/admission/placement.h"
@@ -20,9 +21,9 @@ typedef struct {
 /* A job in the backlog. */
 struct Waiter {
     Unbound job;
-    Turn *turns;       /* one for each use */
-    uint32_t blockers; /* those that are not clear */
-    int32_t priority;  /* the job's, or the lowest of the jobs that it comes after */
+    Turn *turns;        /* one for each use */
+    uint32_t blockers;  /* those that are not clear */
+    int32_t priority;   /* the job's, or the lowest of the jobs that it comes after */
     GList cleared_link; /* among those that are worth another try, if its `data` is set */
 
     /* The backlog's. */

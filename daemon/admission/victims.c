@@ -94,12 +94,9 @@ static Candidate describe(Chunk *chunk, unsigned gpu)
 static int compare_candidates(const void *first, const void *second)
 {
     const Candidate *a = first, *b = second;
-    const uint64_t pairs[][2] = {{a->is_slow, b->is_slow},
-                                 {a->is_in_window, b->is_in_window},
-                                 {a->worth, b->worth},
-                                 {a->is_elsewhere, b->is_elsewhere},
-                                 {b->next_job, a->next_job},
-                                 {a->last_job, b->last_job}};
+    const uint64_t pairs[][2] = {{a->is_slow, b->is_slow},   {a->is_in_window, b->is_in_window},
+                                 {a->worth, b->worth},       {a->is_elsewhere, b->is_elsewhere},
+                                 {b->next_job, a->next_job}, {a->last_job, b->last_job}};
 
     for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
         if (pairs[i][0] != pairs[i][1])

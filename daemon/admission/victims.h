@@ -10,7 +10,8 @@ typedef struct {
     int64_t size_bytes;
     unsigned gpu; /* on which the room is wanted */
     uint64_t job; /* that wants it, or 0 */
-    /* A job's spilled residents are about to come back, so others may take their share of the quota.
+    /* A job's spilled residents are about to come back, so others may take their share of the
+     * quota.
      */
     const Account *account;
     uint64_t returning_bytes;
@@ -22,8 +23,8 @@ typedef enum {
     VICTIMS_NONE,
 } VictimsAnswer;
 
-/* Adds the chunks to `victims`, which may be NULL. It spares those that are kept in this review, and
- * those that the job needs. */
+/* Adds the chunks to `victims`, which may be NULL. It spares those that are kept in this review,
+ * and those that the job needs. */
 VictimsAnswer victims_choose(Admission *admission, const Shortfall *shortfall, GPtrArray *victims);
 /* Whether nothing holds the chunk on its GPU. */
 bool victim_is_free_to_go(const Chunk *chunk);

@@ -69,7 +69,8 @@ static const Setting SETTINGS[] = {
     {"limits.jobs", KIND_COUNT, AT(limits[RESOURCE_JOBS]), POSITIVE, LIVE},
     {"limits.queued_bytes", KIND_SIZE, AT(limits[RESOURCE_QUEUED_BYTES]), POSITIVE, LIVE},
     {"limits.pinned_memory", KIND_SIZE, AT(limits[RESOURCE_PINNED_BYTES]), POSITIVE, LIVE},
-    {"limits.spilled_memory", KIND_SIZE, AT(limits[RESOURCE_SPILLED_BYTES]), .most = UNLIMITED, LIVE},
+    {"limits.spilled_memory", KIND_SIZE, AT(limits[RESOURCE_SPILLED_BYTES]), .most = UNLIMITED,
+     LIVE},
     {"limits.stored_bytes", KIND_SIZE, AT(limits[RESOURCE_STORED_BYTES]), POSITIVE, LIVE},
     {"limits.detached_runs", KIND_COUNT, AT(detached_runs), .least = 1, .most = 100, LIVE},
 
@@ -81,7 +82,8 @@ static const Setting SETTINGS[] = {
     {"quotas.queued_bytes", KIND_SIZE, AT(quotas[RESOURCE_QUEUED_BYTES]), POSITIVE, LIVE},
     {"quotas.pinned_memory", KIND_SIZE, AT(quotas[RESOURCE_PINNED_BYTES]), POSITIVE, LIVE},
     {"quotas.device_memory", KIND_SIZE, AT(quotas[RESOURCE_RESIDENT_BYTES]), POSITIVE},
-    {"quotas.spilled_memory", KIND_SIZE, AT(quotas[RESOURCE_SPILLED_BYTES]), .most = UNLIMITED, LIVE},
+    {"quotas.spilled_memory", KIND_SIZE, AT(quotas[RESOURCE_SPILLED_BYTES]), .most = UNLIMITED,
+     LIVE},
     {"quotas.stored_bytes", KIND_SIZE, AT(quotas[RESOURCE_STORED_BYTES]), POSITIVE, LIVE},
     {"quotas.max_timeout", KIND_DURATION, AT(max_timeout_ns), .most = CENTURY_NS, LIVE},
 };

@@ -49,7 +49,8 @@ void peers_find(DeviceList *list, const char *library)
     Copier copiers[PROTOCOL_MAX_DEVICES];
 
     for (GpuMask rest = gpus; rest; rest &= rest - 1)
-        copier_start(&copiers[__builtin_ctzll(rest)], library, &list->devices[__builtin_ctzll(rest)]);
+        copier_start(&copiers[__builtin_ctzll(rest)], library,
+                     &list->devices[__builtin_ctzll(rest)]);
     for (GpuMask rest = gpus; rest; rest &= rest - 1)
         try_copying_from(list, copiers, __builtin_ctzll(rest));
     for (GpuMask rest = gpus; rest; rest &= rest - 1)

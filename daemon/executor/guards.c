@@ -23,7 +23,8 @@ CopyDescriptor *guards_add(StreamSlot *slot, Task *task, uint32_t index)
     if (binding->copy == count) {
         *copy = (CopyDescriptor){.address = address,
                                  .size_bytes = buffer->size_bytes,
-                                 .seed = resident ? RESIDENT_GUARD_SEED(buffer->resident) : count * GUARD_BYTES};
+                                 .seed = resident ? RESIDENT_GUARD_SEED(buffer->resident)
+                                                  : count * GUARD_BYTES};
         slot->copy_count++;
     }
     if (!resident || buffer->access == ACCESS_REPLACE)

@@ -32,7 +32,7 @@ __device__
 }
 
 /* The position of the first word of the guard after a resident. */
-#define RESIDENT_GUARD_SEED(id) ((uint32_t) ~(id) * GUARD_BYTES)
+#define RESIDENT_GUARD_SEED(id) ((uint32_t) ~(id)*GUARD_BYTES)
 
 /* Only a job's first buffers get fences, since each takes a page of 2 MiB. */
 #define FENCE_MAX_BUFFERS 64

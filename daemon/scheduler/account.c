@@ -64,8 +64,7 @@ bool account_charge(Account *account, Resource resource, uint64_t amount, Charge
     return true;
 }
 
-bool account_could_grant(const Account *account, Resource resource, uint64_t amount,
-                         GError **error)
+bool account_could_grant(const Account *account, Resource resource, uint64_t amount, GError **error)
 {
     return has_room(&(Budget){.limits = account->budget.limits}, "quotas", resource, amount,
                     error) &&

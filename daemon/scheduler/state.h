@@ -143,8 +143,8 @@ struct Scheduler {
     Gpu *gpus;
     unsigned gpu_count;
     GQueue ended; /* jobs, for the loop thread to take */
-    /* Until the loop has heard: a GPU was set aside or works again, or is among those on which a job
-     * has lacked memory that the ledger does not count. */
+    /* Until the loop has heard: a GPU was set aside or works again, or is among those on which a
+     * job has lacked memory that the ledger does not count. */
     bool gpus_changed;
     GpuMask short_gpus;
     bool hurrying, stopping;

@@ -323,7 +323,8 @@ static void add_job(cJSON *array, const Listing *listing, int64_t now_ns)
 
     json_add_uint(object, "job", submission->job.spec.id);
     json_add_uint(object, "uid", client_account(submission->client)->uid);
-    cJSON_AddStringToObject(object, "state", JOB_STATES[submission->is_deferred ? JOB_BLOCKED : listing->state]);
+    cJSON_AddStringToObject(object, "state",
+                            JOB_STATES[submission->is_deferred ? JOB_BLOCKED : listing->state]);
     cJSON_AddStringToObject(object, "kernel", kernel);
     cJSON_AddNumberToObject(object, "priority", submission->job.spec.record->priority);
     json_add_uint(object, "age_ms", (now_ns - submission->job.result.accepted_ns) / NS_PER_MS);

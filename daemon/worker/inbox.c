@@ -110,9 +110,9 @@ void inbox_deliver(ExecutorProxy *proxy, int64_t now_ns)
     for (guint i = 0; i < proxy->inbox->len; i++) {
         InboxEntry *entry = &g_array_index(proxy->inbox, InboxEntry, i);
 
-        makes_sense =
-            makes_sense && report_is_possible(proxy->state, &entry->parsed, proxy->sent_serial) &&
-            deliver(proxy, entry, now_ns);
+        makes_sense = makes_sense &&
+                      report_is_possible(proxy->state, &entry->parsed, proxy->sent_serial) &&
+                      deliver(proxy, entry, now_ns);
         g_free(entry->output);
         if (entry->fd >= 0)
             close(entry->fd);

@@ -28,8 +28,8 @@ typedef enum {
 } Action;
 
 static const char *const action_names[ACTION_COUNT] = {
-    "fail", "slow",      "die",        "crash",  "hang",
-    "sick", "late-copy", "late-error", "strict", "no-bounds", "bad-peer",
+    "fail",      "slow",       "die",    "crash",     "hang",     "sick",
+    "late-copy", "late-error", "strict", "no-bounds", "bad-peer",
 };
 
 /* Read-only once loaded. */

@@ -25,7 +25,7 @@ struct Region {
     uint8_t *bytes;
     View *view; /* A view has no bytes and no device, and is neither readable nor writable. */
     char *name;
-    int device; /* The only GPU whose kernels reach it, or -1 for host memory. */
+    int device;     /* The only GPU whose kernels reach it, or -1 for host memory. */
     bool is_remote; /* Its memory is that of a peer of that GPU. */
     _Atomic bool readable, writable;
     void (*release)(Region *region); /* Gives `bytes` back, after the last reference. */

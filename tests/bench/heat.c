@@ -1,5 +1,6 @@
-/* The graph of examples/heat.py on simulated GPUs. Its kernels sleep in proportion to their rows, so
- * that what is measured is the daemon: how much of four GPUs is left after the halos have moved. */
+/* The graph of examples/heat.py on simulated GPUs. Its kernels sleep in proportion to their rows,
+ * so that what is measured is the daemon: how much of four GPUs is left after the halos have moved.
+ */
 #include "tests/bench/graphs.h"
 
 #include <math.h>
@@ -74,14 +75,15 @@ static void step_on_host(void)
         memcpy(&old[row + 1][1], heat.plate[row], sizeof heat.plate[row]);
     for (int row = 1; row <= SIZE; row++) {
         for (int i = 1; i <= SIZE; i++)
-            heat.plate[row - 1][i - 1] += 0.2f * (old[row - 1][i] + old[row + 1][i] +
-                                                  old[row][i - 1] + old[row][i + 1] - 4 * old[row][i]);
+            heat.plate[row - 1][i - 1] +=
+                0.2f * (old[row - 1][i] + old[row + 1][i] + old[row][i - 1] + old[row][i + 1] -
+                        4 * old[row][i]);
     }
 }
 
 static void check(void)
 {
-    float found[SIZE][SIZE];
+    float found[SIZE][SIZE] = {{0}};
 
     for (int step = 0; step < heat.steps; step++)
         step_on_host();

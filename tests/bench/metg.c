@@ -1,6 +1,7 @@
-/* The minimum effective task granularity of a stencil graph, as Task Bench defines it: the wall time
- * for each task, times the tasks that can run at once, when tasks have become so short that only half
- * of the peak throughput is left. The peak is the best that direct launches reach, for both sides. */
+/* The minimum effective task granularity of a stencil graph, as Task Bench defines it: the wall
+ * time for each task, times the tasks that can run at once, when tasks have become so short that
+ * only half of the peak throughput is left. The peak is the best that direct launches reach, for
+ * both sides. */
 #include "tests/bench/graphs.h"
 
 #include <math.h>
@@ -81,7 +82,8 @@ static Figures sweep(RunGraph run)
 
         double efficiency = rounds / task_ns / MAX(shape.peak, best);
         if (efficiency < 0.5 && last_efficiency > 0)
-            last_ns += (task_ns - last_ns) * (last_efficiency - 0.5) / (last_efficiency - efficiency);
+            last_ns +=
+                (task_ns - last_ns) * (last_efficiency - 0.5) / (last_efficiency - efficiency);
         if (efficiency < 0.5)
             break;
         last_efficiency = efficiency;
@@ -225,8 +227,8 @@ static void compare(bool fills_gpu, const char *name, const char *goal)
 
     double granularity_us = trial_run(queued_graph, 1).value;
     report_row((Row){name, "us", granularity_us, .goal = goal});
-    report_row((Row){"  beside streams and events", "us", granularity_us, "direct", baseline.value,
-                     NULL});
+    report_row(
+        (Row){"  beside streams and events", "us", granularity_us, "direct", baseline.value, NULL});
 }
 
 void case_metg(void)

@@ -1,5 +1,5 @@
-/* A working set twice the quota of device memory, of which each job changes one block. The jobs must
- * run in order, so the daemon cannot finish with one block before it fetches the next. */
+/* A working set twice the quota of device memory, of which each job changes one block. The jobs
+ * must run in order, so the daemon cannot finish with one block before it fetches the next. */
 #include "tests/bench/graphs.h"
 
 #define BLOCKS 16
@@ -59,8 +59,8 @@ static void run_passes(Stream *stream, int64_t passes)
         gpuq_launch_grid(launch, block_bytes() / 16 / 256, 1, 1);
         gpuq_launch_block(launch, 256, 1, 1);
         gpuq_arg_u32(launch, 0, value);
-        gpuq_arg_buffer(launch, 1, gpuq_buffer_resident(job, stream->blocks[i % BLOCKS], GPUQ_WRITE),
-                        0);
+        gpuq_arg_buffer(launch, 1,
+                        gpuq_buffer_resident(job, stream->blocks[i % BLOCKS], GPUQ_WRITE), 0);
         gpuq_arg_buffer(launch, 2, gpuq_buffer_resident(job, stream->order, GPUQ_WRITE), 0);
         graphs_submit(job);
         stream->offsets[i % BLOCKS] = 3 * stream->offsets[i % BLOCKS] + value;

@@ -90,7 +90,8 @@ static void test_never_reads_its_results(Fixture *f)
         raw_sync(raw);
     }
     trial_run(f->peer, MISCHIEF_NONE);
-    assert_memory_is_level(f->daemon->pid, memory_bytes, 4 * MIB);
+    /* The daemon keeps up to 4,096 results, of about 1 KiB each. */
+    assert_memory_is_level(f->daemon->pid, memory_bytes, 5 * MIB);
     while (sent-- > 0)
         assert_raw_ends(raw, GPUQ_INVALID, "no module");
 }

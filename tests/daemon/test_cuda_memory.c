@@ -178,9 +178,10 @@ int main(int argc, char **argv)
                      test_a_lost_executor_is_survived, "submit");
     fixture_add_data("/cuda/a-lost-executor-is-survived/own-loop", FAILING_ONCE,
                      test_a_lost_executor_is_survived, "own loop");
-    fixture_add("/cuda/a-full-quota-means-the-host",
-                DAEMON(.gpus = 1, .flags = "--set quotas.device_memory=4M --set quotas.spilled_memory=0"),
-                test_a_full_quota_means_the_host);
+    fixture_add(
+        "/cuda/a-full-quota-means-the-host",
+        DAEMON(.gpus = 1, .flags = "--set quotas.device_memory=4M --set quotas.spilled_memory=0"),
+        test_a_full_quota_means_the_host);
     fixture_add("/cuda/mistakes-are-refused", NULL, test_mistakes_are_refused);
     return fixture_run();
 }

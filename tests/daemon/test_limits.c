@@ -272,7 +272,8 @@ static void add_settings(GStringChunk *texts, const char *section)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(SETTINGS); i++) {
         g_autofree char *name = g_strconcat(section, ".", SETTINGS[i].key, NULL);
-        g_autofree char *flags = g_strdup_printf("--set quotas.spilled_memory=0 --set %s=%s", name, SETTINGS[i].value);
+        g_autofree char *flags =
+            g_strdup_printf("--set quotas.spilled_memory=0 --set %s=%s", name, SETTINGS[i].value);
         g_autofree char *path = g_strconcat("/limits/", name, NULL);
 
         /* The machine's limit on that is its GPUs' size. */

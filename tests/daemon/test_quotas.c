@@ -187,7 +187,8 @@ int main(int argc, char **argv)
     fixture_add("/quotas/pipelining-stays-within-pinned-memory", QUOTA("pinned_memory=64M"),
                 test_pipelining_stays_within_pinned_memory);
     fixture_add("/quotas/device-memory",
-                SIMULATED(.gpus = 2, .flags = "--set quotas.device_memory=64M --set quotas.spilled_memory=0"),
+                SIMULATED(.gpus = 2,
+                          .flags = "--set quotas.device_memory=64M --set quotas.spilled_memory=0"),
                 test_device_memory);
     fixture_add("/quotas/handles", QUOTA("handles=2"), test_handles);
     fixture_add("/quotas/descriptors", QUOTA("descriptors=8"), test_descriptors);

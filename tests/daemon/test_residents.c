@@ -407,8 +407,9 @@ int main(int argc, char **argv)
                 test_it_outlives_an_idle_executor);
     fixture_add("/residents/thousands-of-small-ones-are-cheap", NULL,
                 test_thousands_of_small_ones_are_cheap);
-    fixture_add("/residents/one-that-does-not-fit-is-refused",
-                SIMULATED(.gpus = 1, .flags = "--simulate-memory 256M --set quotas.spilled_memory=0"),
-                test_one_that_does_not_fit_is_refused);
+    fixture_add(
+        "/residents/one-that-does-not-fit-is-refused",
+        SIMULATED(.gpus = 1, .flags = "--simulate-memory 256M --set quotas.spilled_memory=0"),
+        test_one_that_does_not_fit_is_refused);
     return fixture_run();
 }

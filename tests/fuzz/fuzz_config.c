@@ -17,7 +17,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     g_assert_true(error || (config.simulate <= PROTOCOL_MAX_DEVICES && config.grace_ns >= 0));
     g_assert_true(error || (config.policy.load_ns > 0 && config.policy.executors > 0));
     for (int i = 0; !error && i < RESOURCE_COUNT; i++)
-        g_assert_true(i == RESOURCE_SPILLED_BYTES || (config.limits[i] > 0 && config.quotas[i] > 0));
+        g_assert_true(i == RESOURCE_SPILLED_BYTES ||
+                      (config.limits[i] > 0 && config.quotas[i] > 0));
     config_clear(&config);
     return 0;
 }

@@ -2,7 +2,8 @@
 #include "../support/kernels.cuh"
 
 /* The result depends on the order of all that came before. */
-static __device__ void mix_word(unsigned *to, const unsigned *a, const unsigned *b, unsigned salt, int crashes)
+static __device__ void mix_word(unsigned *to, const unsigned *a, const unsigned *b, unsigned salt,
+                                int crashes)
 {
     to[threadIdx.x] = 3 * to[threadIdx.x] + 5 * a[threadIdx.x] + 7 * b[threadIdx.x] + salt;
     if (crashes)
@@ -16,7 +17,8 @@ __global__ void mix(unsigned *to, const unsigned *a, const unsigned *b, unsigned
     mix_word(to, a, b, salt, crashes);
 }
 
-__global__ void mix_with_scratch(unsigned *to, const unsigned *a, const unsigned *b, unsigned salt, int crashes, void *scratch)
+__global__ void mix_with_scratch(unsigned *to, const unsigned *a, const unsigned *b, unsigned salt,
+                                 int crashes, void *scratch)
 {
     mix_word(to, a, b, salt, crashes);
 }

@@ -130,7 +130,7 @@ def test_a_named_one_is_listed_as_spilled_and_serves_other_connections(daemon, g
     residents, values = blocks(gpu, 4)
     gpu.upload(values[0], name="cold")
     (entry,) = json.loads(cli(daemon, "residents", "--json"))["residents"]
-    assert entry["spilled"]
+    assert entry["spilled"] and "spilled" in cli(daemon, "residents")
     with gpuq.connect(daemon.socket, private=True) as other:
         theirs, value = other.open_resident("cold"), values[0].copy()
         assert ending(step(other, theirs, value)) == "ok"
@@ -275,7 +275,9 @@ def test_it_does_not_wait_for_a_long_job_if_other_residents_can_go(gpu):
 
 def test_a_stream_of_small_jobs_does_not_starve_it(gpu):
     (resident,), (value,) = blocks(gpu, 1, 20 * MIB)
-    stream = [gpu.submit(hold(InOut(resident), Scratch(MIB, "u1"), seconds=0.002)) for _ in range(8)]
+    stream = [
+        gpu.submit(hold(InOut(resident), Scratch(MIB, "u1"), seconds=0.002)) for _ in range(8)
+    ]
     waiting = gpu.submit(hold(Scratch(30 * MIB, "u1")))
 
     def keep_streaming():
@@ -365,7 +367,9 @@ def test_damage_and_what_can_be_recovered_survive_eviction(gpu):
 @pytest.mark.parametrize("call", ["cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync", "cuMemHostRegister"])
 def test_an_executor_that_dies_in_a_move_loses_nothing(tmp_path, call):
     armed, fired = tmp_path / "armed", tmp_path / "fired"
-    faults = {"GPUQ_SIM_FAULTS": f"die,call={call},nth=2,while={armed},fired={fired};late-copy,ms=2"}
+    faults = {
+        "GPUQ_SIM_FAULTS": f"die,call={call},nth=2,while={armed},fired={fired};late-copy,ms=2"
+    }
     with client_of(several(1, QUOTA, environment=faults)) as gpu:
         residents, values = blocks(gpu, 8)
         gpu.run(hold(In(residents[0])))

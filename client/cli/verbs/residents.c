@@ -16,7 +16,10 @@ static void print_residents(const cJSON *residents)
         table_cell(table, "%s", cJSON_GetStringValue(member(resident, "name")) ?: "");
         table_cell(table, "%s", format_user(member_number(resident, "uid")).text);
         table_cell(table, "%s", format_size(member_number(resident, "size")).text);
-        table_cell(table, "%.0f", member_number(resident, "gpu"));
+        if (cJSON_IsTrue(member(resident, "spilled")))
+            table_cell(table, "spilled");
+        else
+            table_cell(table, "%.0f", member_number(resident, "gpu"));
         table_cell(table, "%.0f", member_number(resident, "jobs"));
     }
     table_print(table, stdout);
