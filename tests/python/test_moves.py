@@ -148,6 +148,13 @@ def test_a_pair_that_later_cannot_map_goes_through_the_host(tmp_path):
         assert bytes_between_peers(gpu) == [0, 9 * MIB]
 
 
+@simulated
+def test_one_gpu_can_be_presented_as_two():
+    with client_of(several(1, peers=True, environment={"GPUQ_TEST_SPLIT": "2"})) as gpu:
+        assert [device.uuid for device in gpu.devices] == [gpu.devices[0].uuid] * 2
+        assert bytes_between_peers(gpu) == [9 * MIB] * 2
+
+
 # ---- Choosing a GPU
 
 
