@@ -441,6 +441,15 @@ static void serve_window(Admission *admission)
     }
 }
 
+static bool has_chunks_on_sick_gpus(const Admission *admission)
+{
+    for (GpuMask gpus = admission->sick_gpus; gpus; gpus &= gpus - 1) {
+        if (admission->gpus[__builtin_ctzll(gpus)].space.chunk_bytes > 0)
+            return true;
+    }
+    return false;
+}
+
 static void review(void *data)
 {
     Admission *admission = data;
@@ -461,7 +470,7 @@ static void review(void *data)
     if (admission->reviewing.place && (!is_through || admission->reviews % 64 == 0))
         timer_set(admission->timers, &admission->reviewing, 1, review, admission);
     if (admission->window.length > 0 || admission->leaving.length > 0 ||
-        (admission->chunks.length > 0 && (has_demands || admission->sick_gpus)))
+        (admission->chunks.length > 0 && has_demands) || has_chunks_on_sick_gpus(admission))
         watch(admission);
 }
 

@@ -4,6 +4,7 @@
 #include "daemon/base/error.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
 typedef struct {
     uint64_t id;
@@ -19,6 +20,19 @@ typedef struct {
 static void region_unref(void *region)
 {
     asset_unref(region);
+}
+
+uint64_t region_add(Client *client, int fd, GError **error)
+{
+    Account *account = client_account(client);
+    struct stat info;
+    Charge trial = {0};
+
+    if (fstat(fd, &info) == 0 &&
+        !account_charge(account, RESOURCE_PINNED_BYTES, info.st_size, &trial, NULL))
+        residents_drop_host_copies(client->admission, account);
+    charge_refund(&trial);
+    return region_register(client, fd, error);
 }
 
 static void held_module_free(void *data)

@@ -12,6 +12,9 @@ void client_clear(Client *client);
 
 bool handles_release(Client *client, uint64_t id, GError **error);
 
+/* region_register(), for which spare copies of residents make way. */
+uint64_t region_add(Client *client, int fd, GError **error);
+
 /* Unless it fails at once, calls `done` later with the module's id and source, or with an error. */
 typedef void (*ModuleLoaded)(uint64_t id, const ModuleSource *source, const GError *error,
                              void *data);

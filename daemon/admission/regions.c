@@ -50,7 +50,7 @@ Asset *region_new(Client *client, int fd, GError **error)
     return asset;
 }
 
-uint64_t region_add(Client *client, int fd, GError **error)
+uint64_t region_register(Client *client, int fd, GError **error)
 {
     Asset *asset = region_new(client, fd, error);
     Region *region = (Region *)asset;

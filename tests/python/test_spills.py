@@ -162,6 +162,14 @@ def test_they_take_turns_with_little_pinned_memory_to_spare():
             assert (resident.download(np.empty_like(START)) == value).all()
 
 
+def test_spare_host_copies_make_way_for_a_clients_memory():
+    with client_of(several(1, QUOTA, "quotas.pinned_memory=90M")) as gpu:
+        residents = [gpu.resident(30 * MIB, "u1") for _ in range(2)]
+        for resident in residents * 2:
+            gpu.run(hold(InOut(resident)))
+        assert gpu.empty(45 * MIB, "u1").nbytes == 45 * MIB
+
+
 def test_a_job_whose_residents_cannot_fit_together_is_too_large(gpu):
     residents, values = blocks(gpu, 2, 25 * MIB)
     with pytest.raises(gpuq.TooLarge, match="device_memory"):
