@@ -100,14 +100,19 @@ static void on_guard(Gpu *gpu, Job *job, const Report *report, const char *messa
     }
 }
 
-static void on_no_memory(Gpu *gpu, Job *job, const Report *report, const char *message,
-                         int64_t now_ns)
+static void on_no_memory(ExecutorState *executor, Job *job, const Report *report,
+                         const char *message, int64_t now_ns)
 {
+    Gpu *gpu = executor->gpu;
+
     ledger_note_shortage(&gpu->ledger);
     gpu->survey_at_ns = 0;
-    /* The first try may only have met a stale measurement. */
+    /* The first try may only have met a stale measurement. After that it needs more than is counted,
+     * and the residents that could make way may all have jobs that wait for this one. */
     if (job->shortages > 0 && !job->spec.clears)
         gpu_note_shortage(gpu);
+    if (job->shortages > 1)
+        executor_pool_shed(gpu, executor, 1, now_ns);
     if (report->launched_ns && !job_can_run_again(job)) {
         interrupt(gpu, job, message);
     } else if (++job->shortages > MAX_SHORTAGES) {
@@ -162,7 +167,7 @@ static void on_job(ExecutorState *executor, ReportKind kind, const Report *repor
     } else if (kind == REPORT_GUARD) {
         on_guard(gpu, job, report, message, now_ns);
     } else if (kind == REPORT_NO_MEMORY) {
-        on_no_memory(gpu, job, report, message, now_ns);
+        on_no_memory(executor, job, report, message, now_ns);
     } else {
         job->alone = true;
         repeat(gpu, job);
