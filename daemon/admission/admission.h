@@ -16,7 +16,7 @@ struct Waiter;
 typedef struct {
     Space space;
     int64_t unseen_bytes; /* see Ledger */
-    GpuMask peers; /* the device's, less those from which a move has failed */
+    GpuMask peers;        /* the device's, less those from which a move has failed */
     /* See load.h. The first two only grow, and may wrap. */
     uint64_t given_ns, ended_ns;
     int64_t expected_ns; /* from jobs in the backlog */

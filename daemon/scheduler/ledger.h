@@ -17,8 +17,8 @@ typedef struct {
     uint64_t flight_bytes;
     uint64_t passing_bytes; /* the part of that for jobs that passed one waiting for memory */
     /* How much more than all this NVML last showed in use, if that is since the last measuring.
-     * It may include what executors have cached, so it is for preferring a GPU, and not for refusing
-     * a job. */
+     * It may include what executors have cached, so it is for preferring a GPU, and not for
+     * refusing a job. */
     int64_t unseen_bytes;
 } Ledger;
 

@@ -107,8 +107,8 @@ static void on_no_memory(ExecutorState *executor, Job *job, const Report *report
 
     ledger_note_shortage(&gpu->ledger);
     gpu->survey_at_ns = 0;
-    /* The first try may only have met a stale measurement. After that it needs more than is counted,
-     * and the residents that could make way may all have jobs that wait for this one. */
+    /* The first try may only have met a stale measurement. After that it needs more than is
+     * counted, and the residents that could make way may all have jobs that wait for this one. */
     if (job->shortages > 0 && !job->spec.clears)
         gpu_note_shortage(gpu);
     if (job->shortages > 1)
