@@ -23,9 +23,10 @@
 /* A timed job waits for every executor that is starting, so spares are replaced only once no such
  * job has come for this long. */
 #define TIMING_LULL_NS (200 * NS_PER_MS)
-/* A move's estimate is for a fast bus that it has to itself. It may take this many times as long.
- */
+/* A move's estimate is for a fast bus, all its own. It may take this many times as long. */
 #define MOVE_LATENESS 16
+/* How far past moves that wait for one direction of the bus those for the other are looked for. */
+#define MOST_SKIPPED_MOVES 16
 #define QUOTA_RETRY_NS (10 * NS_PER_MS)
 #define USUAL_RECORD_BYTES 448
 
@@ -44,6 +45,7 @@ typedef struct {
     uint64_t reserved_bytes;
     /* Of the jobs that wait for memory: the last to be left in the queue, and to be taken out. */
     Job *skipped, *lined_up;
+    unsigned skipped_moves; /* since a job was last taken */
 
     /* For the job just taken. With neither executor nor blocker, it has been given its result. */
     ExecutorState *executor;
@@ -107,6 +109,35 @@ static bool fits_in_window(const Round *round, const Job *job, int64_t estimate_
 
     return round->foreground == 0 || round->load_ns + estimate_ns <= WINDOW_NS ||
            (all_short && round->foreground < pipeline_depth);
+}
+
+static bool is_upload(const Job *move)
+{
+    return record_buffers(move->spec.record)->destination.size_bytes == 0;
+}
+
+/* The copy engines take waiting copies in any order. With many in flight, the one that the next job
+ * needs may come last, and the other direction idles meanwhile. So each gets only enough to keep it
+ * busy. */
+static bool bus_has_room(const Round *round, const Job *move)
+{
+    const ExecutorState *executor;
+    const Job *job;
+    unsigned count = 0;
+    int64_t load_ns = 0;
+
+    list_for_each(executor, &round->gpu->executors) {
+        if (executor->state != EXECUTOR_ACTIVE || executor->domain != move->spec.entity->domain ||
+            is_stalled(executor, round->now_ns))
+            continue;
+        list_for_each(job, &executor->inflight) {
+            if (job->spec.moves && is_upload(job) == is_upload(move)) {
+                count++;
+                load_ns += job_copying_ns(job);
+            }
+        }
+    }
+    return count < 2 || load_ns + job_copying_ns(move) <= WINDOW_NS;
 }
 
 /* ---- Memory --------------------------------------------------------------------------------- */
@@ -378,6 +409,9 @@ static OfferAnswer weigh_ready_job(Round *round, Job *job, const Job *leader, Ex
         is_better_left_to_another(round, job))
         return OFFER_PASS;
 
+    if (job->spec.moves && job->spec.dma_bytes >= PIPELINE_DMA_BYTES && !bus_has_room(round, job))
+        return ++round->skipped_moves <= MOST_SKIPPED_MOVES ? OFFER_SKIP : OFFER_PASS;
+
     /* A move needs only the bus, and so overlaps with kernels however long they are. */
     bool suits = job->spec.moves ||
                  (round->load_ns <= WINDOW_NS && suits_background(round, job, kind, estimate_ns));
@@ -501,6 +535,7 @@ void gpu_dispatch(Gpu *gpu, int64_t now_ns)
 
     while ((job = queue_offer(&scheduler->queue, gpu->index, weigh, &round))) {
         round.offered = false;
+        round.skipped_moves = 0;
         idle &= !round.executor;
         if (round.executor)
             send(&round, job);
