@@ -158,10 +158,19 @@ bool chunks_check_size(const Client *client, unsigned gpu, uint64_t size_bytes, 
                                own_chunk_bytes(size_bytes), error);
 }
 
+/* A large resident's chunk is its own, so that freeing it frees the memory, and because a fenced
+ * job paints all of the chunk that lies after it. */
+static bool may_share(uint64_t size_bytes)
+{
+    return layout_guarded_bytes(size_bytes) <= SHARED_RESIDENT_MAX_BYTES;
+}
+
 static Chunk *find_shared(const Client *client, unsigned gpu, uint64_t size_bytes)
 {
     Chunk *chunk;
 
+    if (!may_share(size_bytes))
+        return NULL;
     list_for_each(chunk, &client->chunks) {
         if (chunk->gpu == gpu && !chunk->is_leaving && find_gap(chunk, size_bytes))
             return chunk;
@@ -198,8 +207,9 @@ bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone, 
 
 bool chunk_reuse(Chunk *chunk, const Client *client, Resident *resident, bool alone)
 {
-    bool suits = chunk->shared ? !alone && find_gap(chunk, resident->size_bytes)
-                               : chunk->asset.size_bytes == own_chunk_bytes(resident->size_bytes);
+    uint64_t size_bytes = resident->size_bytes;
+    bool suits = chunk->shared ? !alone && may_share(size_bytes) && find_gap(chunk, size_bytes)
+                               : chunk->asset.size_bytes == own_chunk_bytes(size_bytes);
 
     /* Only its owner's executors may have it mapped. */
     if (!suits || !chunk->is_made || chunk->asset.owner != client->first_chunk_id)
@@ -218,9 +228,7 @@ void chunk_note_made(Client *client, const Resident *resident, bool alone)
     Chunk *chunk = chunk_of(resident);
 
     chunk->is_made = true;
-    /* A large resident's chunk is its own, so that freeing it frees the memory. */
-    if (!alone && !chunk->shared &&
-        layout_guarded_bytes(resident->size_bytes) <= SHARED_RESIDENT_MAX_BYTES) {
+    if (!alone && !chunk->shared && may_share(resident->size_bytes)) {
         chunk->shared = &client->chunks;
         list_append(chunk->shared, &chunk->shared_link, chunk);
     }

@@ -61,6 +61,18 @@ def test_every_byte_moves(gpu):
     assert moved_bytes(gpu) - before >= 3 * data.nbytes
 
 
+def test_a_large_resident_has_no_neighbours_for_a_first_launch_to_overwrite():
+    """Such a launch paints the rest of the resident's allocation, to find stray writes."""
+    with client_of(several(1)) as gpu:
+        # The last of the first nine opens an allocation of 8 MiB.
+        sizes = [MIB - 4096] * 9 + [5 * MIB] + [MIB - 4096] * 2
+        values = [noise(size, seed) for seed, size in enumerate(sizes)]
+        residents = [gpu.upload(value) for value in values]
+        gpu.run(hold(In(residents[9])))
+        for resident, value in zip(residents, values, strict=True):
+            assert (resident.download() == value).all()
+
+
 def test_one_made_for_a_gpu_goes_home_and_leaves_no_copies(small):
     resident, zeros = small.upload(START, device=1), 0 * START
     small.run(mix(resident, zeros, zeros, device=0))
