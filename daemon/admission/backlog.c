@@ -20,6 +20,8 @@
 #define STARTS_PER_REVIEW 1024
 /* Failing to make memory has the GPU measured again, after which eviction may help. */
 #define MAX_FAILURES 2
+/* Earlier jobs' residents may get in between a job's own as they come back. */
+#define MAX_PACKINGS 3
 /* Jobs as long as this are worth knowing about before the next is placed. */
 #define WEIGHTY_NS (10 * NS_PER_US)
 
@@ -309,12 +311,25 @@ static bool is_making(const Waiter *waiter)
 /* A new chunk for a small resident may have room for the next, which therefore waits for it. */
 static bool make_copies(const Waiter *waiter, GError **error)
 {
+    bool has_filled_gaps = false;
+
     for_each_use(use, &waiter->job) {
         HeldResident *held = copy_of(use)->held;
 
         if (held->copies[waiter->gpu])
             continue;
-        if (!move_make_copy(held, waiter->gpu, error)) {
+
+        /* Each was counted as having the gap that the others have now taken. */
+        bool has_gap = resident_has_gap(held, waiter->gpu);
+        if (has_filled_gaps && !has_gap) {
+            admission_review(admission_of(waiter));
+            break;
+        }
+        has_filled_gaps |= has_gap;
+
+        uint64_t shared_bytes =
+            waiter->is_packed ? placement_shared_bytes(&waiter->job, waiter->gpu) : 0;
+        if (!move_make_copy(held, waiter->gpu, shared_bytes, error)) {
             g_prefix_error(error, "a resident cannot be moved to GPU %u: ", waiter->gpu);
             return false;
         }
@@ -347,6 +362,33 @@ static bool proceed(Waiter *waiter, bool has_room, GError **error)
     return true;
 }
 
+static bool try_repacking(Waiter *waiter)
+{
+    bool is_slow = false;
+
+    if (waiter->packings == MAX_PACKINGS || !room_repack(&waiter->job, waiter->gpu, &is_slow))
+        return false;
+    waiter->is_packed = true;
+    waiter->packings += !is_slow;
+    return true;
+}
+
+/* Its small residents would get in among those of an earlier job, which has no room for them. */
+static bool would_spoil_packing(const Waiter *waiter)
+{
+    const Client *client = waiter->job.submission->client;
+
+    if (client->packing_in_review != client->admission->reviews)
+        return false;
+    for_each_use(use, &waiter->job) {
+        const HeldResident *held = copy_of(use)->held;
+
+        if (resident_would_share(held) && !held->copies[waiter->gpu])
+            return true;
+    }
+    return false;
+}
+
 /* Fails if the job must end. */
 static bool serve(Waiter *waiter, GError **error)
 {
@@ -363,17 +405,22 @@ static bool serve(Waiter *waiter, GError **error)
     }
     if (!check_making(waiter, error))
         return false;
-    if (!waiter->has_gpu)
+    if (!waiter->has_gpu || would_spoil_packing(waiter))
         return true;
 
     unsigned gpu = waiter->gpu;
     RoomAnswer room = is_making(waiter) ? ROOM_COMING : room_make(job, gpu);
     if (room == ROOM_BEHIND_OTHERS || (room == ROOM_NONE && try_elsewhere(waiter)))
         return true;
+    if (room == ROOM_NONE && try_repacking(waiter))
+        room = ROOM_COMING;
     if (room != ROOM_COMING && !proceed(waiter, room == ROOM_THERE, error))
         return false;
-    if (submission->waiter)
-        room_reserve(job, gpu);
+    if (!submission->waiter)
+        return true;
+    room_reserve(job, gpu);
+    if (waiter->is_packed)
+        submission->client->packing_in_review = submission->client->admission->reviews;
     return true;
 }
 
@@ -386,7 +433,7 @@ static void offer_chunk(Chunk *chunk)
 
     list_for_each(waiter, &chunk->admission->window) {
         if (waiter->job.submission->job.spec.id != chunk->leaves_for || !waiter->has_gpu ||
-            waiter->gpu != chunk->gpu)
+            waiter->gpu != chunk->gpu || (waiter->is_packed && chunk->shared))
             continue;
         for_each_use(use, &waiter->job) {
             HeldResident *held = copy_of(use)->held;

@@ -122,7 +122,7 @@ void chunk_give_back(const Resident *resident)
     asset_unref(&chunk->asset);
 }
 
-static uint64_t chunk_size_bytes(const Client *client, unsigned gpu, uint64_t needed_bytes)
+static uint64_t growth_bytes(const Client *client, unsigned gpu)
 {
     int64_t spare_bytes = MIN(space_spare_bytes(client->quota),
                               space_spare_bytes(&client->admission->gpus[gpu].space));
@@ -134,9 +134,7 @@ static uint64_t chunk_size_bytes(const Client *client, unsigned gpu, uint64_t ne
     /* Room to grow into is not worth being refused for. */
     held_bytes = MIN(held_bytes, client->admission->devices->devices[gpu].memory_bytes / 64);
     held_bytes = MIN(held_bytes, (uint64_t)MAX(spare_bytes, 0) / 4);
-    if (needed_bytes <= SHARED_RESIDENT_MAX_BYTES)
-        needed_bytes = MAX(needed_bytes, MIN(held_bytes, SHARED_CHUNK_MAX_BYTES));
-    return round_up(needed_bytes, LEDGER_GRAIN_BYTES);
+    return round_up(MIN(held_bytes, SHARED_CHUNK_MAX_BYTES), LEDGER_GRAIN_BYTES);
 }
 
 static uint64_t own_chunk_bytes(uint64_t size_bytes)
@@ -183,7 +181,8 @@ bool chunks_have_gap(const Client *client, unsigned gpu, uint64_t size_bytes)
     return find_shared(client, gpu, size_bytes) != NULL;
 }
 
-bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone, GError **error)
+bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone,
+                  uint64_t shared_bytes, GError **error)
 {
     if (!chunks_check_size(client, gpu, resident->size_bytes, error))
         return false;
@@ -194,9 +193,9 @@ bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone, 
         return true;
     }
 
-    uint64_t size_bytes =
-        alone ? own_chunk_bytes(resident->size_bytes)
-              : chunk_size_bytes(client, gpu, layout_guarded_bytes(resident->size_bytes));
+    uint64_t size_bytes = own_chunk_bytes(resident->size_bytes);
+    if (!alone && may_share(resident->size_bytes))
+        size_bytes = MAX(size_bytes, shared_bytes ?: growth_bytes(client, gpu));
     chunk = chunk_new(client, gpu, size_bytes, error);
     if (!chunk)
         return false;

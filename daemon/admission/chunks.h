@@ -47,8 +47,10 @@ bool chunks_check_size(const Client *client, unsigned gpu, uint64_t size_bytes, 
 /* Whether a resident of that size would need no new chunk. */
 bool chunks_have_gap(const Client *client, unsigned gpu, uint64_t size_bytes);
 /* Gives the resident its chunk and offset; with `alone`, in a new chunk. If the chunk is new, a job
- * must then make its memory, which allocates chunk_unmade_bytes(). */
-bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone, GError **error);
+ * must then make its memory, which allocates chunk_unmade_bytes(). A new chunk that is to be shared
+ * has `shared_bytes`, or with 0, room to grow into. */
+bool chunks_place(Client *client, Resident *resident, unsigned gpu, bool alone,
+                  uint64_t shared_bytes, GError **error);
 /* The same in a chunk that has been emptied, if that is as good as a new one. */
 bool chunk_reuse(Chunk *chunk, const Client *client, Resident *resident, bool alone);
 void chunk_give_back(const Resident *resident);

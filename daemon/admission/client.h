@@ -24,6 +24,7 @@ typedef struct Client {
     GSequence *backlog; /* its jobs outside the window, or NULL if there are none */
     GList backlog_link;
     unsigned in_window;
+    uint64_t packing_in_review; /* the last in which one of those was being packed */
     /* Many jobs are cancelled in turns, so that other clients are served in between. */
     struct {
         Timer timer;

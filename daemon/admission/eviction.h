@@ -7,7 +7,7 @@
 
 /* Begins to evict enough for the shortfall. */
 VictimsAnswer eviction_make_room(Admission *admission, const Shortfall *shortfall);
-/* For a chunk on a GPU that is draining. */
+/* For one chunk, whose memory is then freed and not handed on. */
 bool eviction_can_take(Chunk *chunk);
 void eviction_take(Chunk *chunk);
 /* Begins to evict all that it can from GPUs that are set aside, if any other is open. */

@@ -144,9 +144,9 @@ void move_note_scattered(HeldResident *held)
     admission_review(admission);
 }
 
-bool move_make_copy(HeldResident *held, unsigned gpu, GError **error)
+bool move_make_copy(HeldResident *held, unsigned gpu, uint64_t shared_bytes, GError **error)
 {
-    ResidentCopy *copy = resident_add_copy(held, gpu, error);
+    ResidentCopy *copy = resident_add_copy(held, gpu, shared_bytes, error);
 
     if (!copy)
         return false;

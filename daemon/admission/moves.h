@@ -27,7 +27,7 @@ CopyRecord copy_record(uint64_t to, uint64_t from, uint64_t size_bytes, unsigned
 /* Whether a move to that GPU would go straight from the resident's latest copy. */
 bool move_is_direct(const HeldResident *held, unsigned gpu);
 /* Adds a copy that is not current. If its chunk is new, it `is_unmade` until a job has ended. */
-bool move_make_copy(HeldResident *held, unsigned gpu, GError **error);
+bool move_make_copy(HeldResident *held, unsigned gpu, uint64_t shared_bytes, GError **error);
 /* Adds a copy in host memory, if there is none. */
 bool move_make_host_copy(HeldResident *held, GError **error);
 /* Submits what it takes for a copy that exists to be current for the next job. */

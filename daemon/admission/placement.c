@@ -68,23 +68,48 @@ static bool has_usable_copy(const HeldResident *held, unsigned gpu)
     return held->copies[gpu] && !copy_is_leaving(held->copies[gpu]);
 }
 
+/* What it adds to a sum that is then rounded up to whole chunks. */
+static uint64_t footprint_bytes(const HeldResident *held)
+{
+    uint64_t size_bytes = layout_guarded_bytes(held->size_bytes);
+
+    return resident_would_share(held) ? size_bytes : round_up(size_bytes, LEDGER_GRAIN_BYTES);
+}
+
+static bool needs_new_chunk(const HeldResident *held, unsigned gpu)
+{
+    return !has_usable_copy(held, gpu) && !resident_has_gap(held, gpu);
+}
+
 uint64_t placement_missing_bytes(const Unbound *job, unsigned gpu)
 {
-    uint64_t own_bytes = 0, shared_bytes = 0;
+    uint64_t size_bytes = 0;
 
     for_each_use(use, job) {
-        const HeldResident *held = held_of(use);
-        uint64_t size_bytes = layout_guarded_bytes(held->size_bytes);
-
-        if (has_usable_copy(held, gpu) ||
-            (!resident_is_alone(held) && chunks_have_gap(held->client, gpu, held->size_bytes)))
-            continue;
-        if (resident_would_share(held))
-            shared_bytes += size_bytes;
-        else
-            own_bytes += round_up(size_bytes, LEDGER_GRAIN_BYTES);
+        if (needs_new_chunk(held_of(use), gpu))
+            size_bytes += footprint_bytes(held_of(use));
     }
-    return own_bytes + round_up(shared_bytes, LEDGER_GRAIN_BYTES);
+    return round_up(size_bytes, LEDGER_GRAIN_BYTES);
+}
+
+uint64_t placement_packed_bytes(const Unbound *job)
+{
+    uint64_t size_bytes = 0;
+
+    for_each_use(use, job)
+        size_bytes += footprint_bytes(held_of(use));
+    return round_up(size_bytes, LEDGER_GRAIN_BYTES);
+}
+
+uint64_t placement_shared_bytes(const Unbound *job, unsigned gpu)
+{
+    uint64_t size_bytes = 0;
+
+    for_each_use(use, job) {
+        if (resident_would_share(held_of(use)) && needs_new_chunk(held_of(use), gpu))
+            size_bytes += footprint_bytes(held_of(use));
+    }
+    return round_up(size_bytes, LEDGER_GRAIN_BYTES);
 }
 
 static int64_t move_ns(const HeldResident *held, unsigned gpu)

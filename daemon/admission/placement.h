@@ -21,6 +21,10 @@ unsigned placement_choose(const Unbound *job, GpuMask gpus);
 bool placement_is_transfer(const Unbound *job);
 /* The new chunks that its residents need there. */
 uint64_t placement_missing_bytes(const Unbound *job, unsigned gpu);
+/* The least that its residents can take, with the small ones in a chunk to themselves. */
+uint64_t placement_packed_bytes(const Unbound *job);
+/* The part of placement_missing_bytes() that is for small residents. */
+uint64_t placement_shared_bytes(const Unbound *job, unsigned gpu);
 /* Whether each of its residents has memory there, and can be copied to it. */
 bool placement_is_ready(const Unbound *job, unsigned gpu);
 /* For a job that is ready: submits the moves, and gives the job its uses back. */

@@ -87,7 +87,7 @@ static void step_towards(HeldResident *held, unsigned gpu)
     ResidentCopy *copy = held->copies[gpu];
 
     if (!copy) {
-        held->failed_moves += !move_make_copy(held, gpu, NULL);
+        held->failed_moves += !move_make_copy(held, gpu, 0, NULL);
         copy = held->copies[gpu];
     }
     if (copy && copy->failure) {

@@ -47,17 +47,21 @@ static ResidentCopy *keep_copy(const ResidentCopy *placed)
     return copy->held->copies[copy->gpu] = copy;
 }
 
-static ResidentCopy *add_copy(HeldResident *held, unsigned gpu, bool alone, GError **error)
+static ResidentCopy *add_copy(HeldResident *held, unsigned gpu, bool alone, uint64_t shared_bytes,
+                              GError **error)
 {
     ResidentCopy copy;
 
     copy_init(&copy, held, gpu);
-    return chunks_place(held->client, &copy.resident, gpu, alone, error) ? keep_copy(&copy) : NULL;
+    if (!chunks_place(held->client, &copy.resident, gpu, alone, shared_bytes, error))
+        return NULL;
+    return keep_copy(&copy);
 }
 
-ResidentCopy *resident_add_copy(HeldResident *held, unsigned gpu, GError **error)
+ResidentCopy *resident_add_copy(HeldResident *held, unsigned gpu, uint64_t shared_bytes,
+                                GError **error)
 {
-    return add_copy(held, gpu, resident_is_alone(held), error);
+    return add_copy(held, gpu, resident_is_alone(held), shared_bytes, error);
 }
 
 bool resident_add_copy_in(HeldResident *held, Chunk *emptied)
@@ -238,7 +242,7 @@ static bool find_first_place(HeldResident *held, bool alone, GError **error)
     if (!drop_spares(held->client, held->origin, held->size_bytes, alone) && !is_first &&
         resident_start_spilled(held, NULL))
         return true;
-    if (!add_copy(held, held->origin, alone, error))
+    if (!add_copy(held, held->origin, alone, 0, error))
         return false;
     resident_note_write(held, held->origin);
     return true;

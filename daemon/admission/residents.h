@@ -104,6 +104,12 @@ static inline bool resident_is_alone(const HeldResident *held)
     return held->name || held->is_fixed;
 }
 
+/* Whether a copy on that GPU would need no new chunk. */
+static inline bool resident_has_gap(const HeldResident *held, unsigned gpu)
+{
+    return !resident_is_alone(held) && chunks_have_gap(held->client, gpu, held->size_bytes);
+}
+
 /* Whether a new chunk for it would be opened to others. */
 bool resident_would_share(const HeldResident *held);
 
@@ -123,8 +129,10 @@ bool resident_start_spilled(HeldResident *held, GError **error);
 void resident_ref(HeldResident *held);
 void resident_unref(HeldResident *held);
 
-/* These add a copy that is not current, where there is none. */
-ResidentCopy *resident_add_copy(HeldResident *held, unsigned gpu, GError **error);
+/* These add a copy that is not current, where there is none. For `shared_bytes`, see
+ * chunks_place(). */
+ResidentCopy *resident_add_copy(HeldResident *held, unsigned gpu, uint64_t shared_bytes,
+                                GError **error);
 bool resident_add_copy_in(HeldResident *held, Chunk *emptied);
 /* Takes `fd`, which has the bytes; with -1, they are zeros. */
 bool resident_add_host_copy(HeldResident *held, int fd, GError **error);

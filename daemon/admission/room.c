@@ -2,6 +2,7 @@
 
 #include "daemon/admission/eviction.h"
 #include "daemon/base/error.h"
+#include "daemon/base/list.h"
 #include "daemon/scheduler/hazards.h"
 #include "daemon/scheduler/supply.h"
 
@@ -212,6 +213,61 @@ void room_reserve(const Unbound *job, unsigned gpu)
 
 /* ---- When there is none --------------------------------------------------------------------- */
 
+static bool can_be_repacked(Chunk *chunk, unsigned gpu)
+{
+    return chunk && chunk->shared && chunk->gpu == gpu &&
+           chunk->kept_in_review != chunk->admission->reviews && eviction_can_take(chunk);
+}
+
+static bool could_give(const Unbound *job, unsigned gpu, const Space *space, int64_t size_bytes)
+{
+    Shortfall shortfall = shortfall_of(job, gpu, space, size_bytes);
+
+    return shortfall.size_bytes <= 0 ||
+           victims_choose(job->submission->client->admission, &shortfall, NULL) != VICTIMS_NONE;
+}
+
+static bool would_fit_packed(const Unbound *job, unsigned gpu)
+{
+    int64_t size_bytes = (int64_t)placement_packed_bytes(job) + buffer_bytes(job);
+
+    for_each_use(use, job) {
+        Chunk *chunk = chunk_on(use, gpu);
+
+        if (chunk && !chunk->shared && !chunk->is_leaving) {
+            chunk->is_needed = true;
+            size_bytes -= (int64_t)chunk->asset.size_bytes;
+        }
+    }
+
+    bool fits = could_give(job, gpu, job->submission->client->quota, size_bytes) &&
+                could_give(job, gpu, gpu_space(job, gpu), size_bytes);
+    mark_needed(job, gpu, false);
+    return fits;
+}
+
+bool room_repack(const Unbound *job, unsigned gpu, bool *is_slow)
+{
+    bool shares = false;
+    const ResidentCopy *copy;
+    Chunk *chunk;
+
+    for_each_use(use, job)
+        shares = shares || can_be_repacked(chunk_on(use, gpu), gpu);
+    if (!shares || !would_fit_packed(job, gpu))
+        return false;
+
+    /* Any that stayed might have gaps, over which the job's residents would be strewn again. */
+    list_for_each(chunk, &job->submission->client->chunks) {
+        if (!can_be_repacked(chunk, gpu))
+            continue;
+        list_for_each(copy, &chunk->copies)
+            *is_slow |= copy->jobs > 0;
+        eviction_take(chunk);
+    }
+    return true;
+}
+
 bool room_is_out_of_reach(const Unbound *job, unsigned gpu)
 {
     const Space *space = gpu_space(job, gpu);
@@ -225,10 +281,8 @@ bool room_check_size(const Unbound *job, unsigned gpu, GError **error)
     const Client *client = job->submission->client;
     uint64_t capacity_bytes =
         ledger_capacity_bytes(client->admission->devices->devices[gpu].memory_bytes);
-    uint64_t size_bytes = buffer_bytes(job);
+    uint64_t size_bytes = placement_packed_bytes(job) + buffer_bytes(job);
 
-    for_each_use(use, job)
-        size_bytes += use->resident->size_bytes;
     if (size_bytes > capacity_bytes)
         return fail(error, STATUS_TOO_LARGE,
                     "the job and its residents need %" PRIu64

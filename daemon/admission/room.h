@@ -24,6 +24,11 @@ typedef enum {
 RoomAnswer room_make(const Unbound *job, unsigned gpu);
 void room_reserve(const Unbound *job, unsigned gpu);
 
+/* For a job that has no room since its small residents share chunks with others. If it would fit
+ * without those, evicts its client's shared chunks, so that its own can come back side by side.
+ * Sets `is_slow` if jobs are using the chunks, and the eviction may therefore be called off. */
+bool room_repack(const Unbound *job, unsigned gpu, bool *is_slow);
+
 /* Whether its buffers would not fit on the GPU even with its slack. */
 bool room_is_out_of_reach(const Unbound *job, unsigned gpu);
 /* For a job that has no room. The first fails if it could never have any, and the second if its

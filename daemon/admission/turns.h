@@ -33,6 +33,8 @@ struct Waiter {
     unsigned gpu;
     GpuMask hopeless; /* those that have no room for it, and can make none */
     unsigned failures;
+    bool is_packed;    /* its small residents get no more memory than they need */
+    unsigned packings; /* how often that has been begun with no job in the way */
     int64_t expected_ns;
 };
 

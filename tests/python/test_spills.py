@@ -9,6 +9,7 @@ from cuda_arrays import driver
 from gpuq import In, InOut, Out, Scratch
 from moving import (
     MIB,
+    MIX,
     START,
     WORDS,
     cli,
@@ -170,14 +171,40 @@ def test_spare_host_copies_make_way_for_a_clients_memory():
         assert gpu.empty(45 * MIB, "u1").nbytes == 45 * MIB
 
 
-def test_a_job_whose_residents_cannot_fit_together_is_too_large(gpu):
-    residents, values = blocks(gpu, 2, 25 * MIB)
+@pytest.mark.parametrize("size_bytes", [25 * MIB, 20 * MIB])
+def test_a_job_whose_residents_cannot_fit_together_is_too_large(gpu, size_bytes):
+    residents, values = blocks(gpu, 2, size_bytes)
     with pytest.raises(gpuq.TooLarge, match="device_memory"):
         gpu.run(hold(*map(In, residents)))
     assert_hold(residents, values)
 
 
+@pytest.mark.parametrize("stride", [5, 10])
+def test_a_job_gathers_small_residents_from_more_allocations_than_fit(gpu, stride):
+    residents, values = blocks(gpu, 200, 300_000)
+    futures = []
+    for first in range(3):
+        chosen = range(first, len(residents), stride)
+        launches = [
+            MIX.launch(InOut(residents[i]), In(START), In(START), np.uint32(1), np.int32(0),
+                       grid=1, block=WORDS)
+            for i in chosen
+        ]  # fmt: skip
+        futures.append(gpu.submit(gpuq.Job(*launches)))
+        for i in chosen:
+            values[i][:WORDS] = mixed(values[i][:WORDS], START, START)
+    assert {ending(future) for future in futures} == {"ok"}
+    assert_hold(residents, values)
+
+
 # ---- Making way
+
+
+def test_a_small_residents_neighbours_make_way_for_its_job(gpu):
+    residents, values = blocks(gpu, 100, 300_000)
+    for resident in residents[::33]:
+        gpu.run(hold(InOut(resident), Scratch(37 * MIB, "u1")))
+    assert_hold(residents, values)
 
 
 def test_residents_make_way_for_a_jobs_buffers(gpu):
