@@ -123,6 +123,8 @@ bool resident_create(Request *request, GError **error)
         !request_string(request, "note", &note, error) ||
         !choose_gpu(request, size_bytes, &gpu, &has_home, error))
         return false;
+    if (client->admission->draining_gpus & gpu_bit(gpu))
+        return fail(error, STATUS_BUSY, "GPU %u is draining, and takes no new residents", gpu);
 
     HeldResident *held = name ? names_create(client, name, note, gpu, size_bytes, error)
                               : resident_new(client, gpu, size_bytes, false, error);

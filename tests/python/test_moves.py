@@ -269,6 +269,8 @@ def test_a_gpu_that_is_drained_gives_up_its_residents():
         residents = [gpu.upload(START, device=0), gpu.upload(START + 1, device=0, name="kept")]
         assert cli(daemon, "drain", "--wait", "--device", "0") == ""
         assert held_bytes(gpu)[0] == 0
+        with pytest.raises(gpuq.Busy, match="GPU 0 is draining, and takes no new residents"):
+            gpu.upload(START, device=0)
         gpu.run(mix(*residents, START))
         cli(daemon, "resume")
         wait_until(lambda: held_bytes(gpu)[1] == 0)
