@@ -414,8 +414,11 @@ static bool serve(Waiter *waiter, GError **error)
         return true;
     if (room == ROOM_NONE && try_repacking(waiter))
         room = ROOM_COMING;
-    if (room != ROOM_COMING && !proceed(waiter, room == ROOM_THERE, error))
+    if (room != ROOM_COMING && !proceed(waiter, room == ROOM_THERE, error)) {
+        if (room == ROOM_NONE)
+            victims_explain(submission->client, error);
         return false;
+    }
     if (!submission->waiter)
         return true;
     room_reserve(job, gpu);

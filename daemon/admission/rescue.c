@@ -31,14 +31,8 @@ struct Rescue {
 
 static bool has_pinned_memory_for(const HeldResident *held, uint64_t earlier_bytes)
 {
-    Charge trial;
-
-    if (!held->host && !account_charge(client_account(held->client), RESOURCE_PINNED_BYTES,
-                                       earlier_bytes + held->size_bytes, &trial, NULL))
-        return false;
-    if (!held->host)
-        charge_refund(&trial);
-    return true;
+    return held->host || account_has_room(client_account(held->client), RESOURCE_PINNED_BYTES,
+                                          earlier_bytes + held->size_bytes, NULL);
 }
 
 bool rescue_add(ResidentCopy *copy)

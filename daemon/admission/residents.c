@@ -209,11 +209,9 @@ bool resident_start_spilled(HeldResident *held, GError **error)
 {
     Admission *admission = held->client->admission;
     Account *account = client_account(held->client);
-    Charge trial;
 
-    if (!account_charge(account, RESOURCE_SPILLED_BYTES, MAX(held->size_bytes, 1), &trial, error))
+    if (!account_has_room(account, RESOURCE_SPILLED_BYTES, MAX(held->size_bytes, 1), error))
         return false;
-    charge_refund(&trial);
     if (!resident_add_host_copy(held, -1, NULL)) {
         residents_drop_host_copies(admission, account);
         if (!resident_add_host_copy(held, -1, error))
@@ -229,9 +227,20 @@ bool resident_start_spilled(HeldResident *held, GError **error)
     return true;
 }
 
+void residents_blame_spilling(GError **error, const GError *reason)
+{
+    if (!reason || !error || (*error)->code != STATUS_BUSY)
+        return;
+
+    g_autoptr(GError) refusal = g_steal_pointer(error);
+    fail(error, STATUS_BUSY, "%s; nor can more be spilled: %s", refusal->message, reason->message);
+}
+
 /* With no room and no leave to spill, the GPU is tried all the same, and says why it cannot. */
 static bool find_first_place(HeldResident *held, bool alone, GError **error)
 {
+    g_autoptr(GError) reason = NULL;
+
     if (!chunks_check_size(held->client, held->origin, held->size_bytes, error))
         return false;
     admission_read_gpus(held->client->admission);
@@ -240,10 +249,12 @@ static bool find_first_place(HeldResident *held, bool alone, GError **error)
     bool is_first = held->client->quota->chunk_bytes == 0 &&
                     held->client->admission->gpus[held->origin].space.chunk_bytes == 0;
     if (!drop_spares(held->client, held->origin, held->size_bytes, alone) && !is_first &&
-        resident_start_spilled(held, NULL))
+        resident_start_spilled(held, &reason))
         return true;
-    if (!add_copy(held, held->origin, alone, 0, error))
+    if (!add_copy(held, held->origin, alone, 0, error)) {
+        residents_blame_spilling(error, reason);
         return false;
+    }
     resident_note_write(held, held->origin);
     return true;
 }

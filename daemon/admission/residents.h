@@ -126,6 +126,8 @@ HeldResident *resident_new(Client *client, unsigned gpu, uint64_t size_bytes, bo
                            GError **error);
 /* For a new resident that has no bytes yet: puts it in host memory, as zeros. */
 bool resident_start_spilled(HeldResident *held, GError **error);
+/* Adds to a refusal for want of device memory why spilling did not help, if there is a `reason`. */
+void residents_blame_spilling(GError **error, const GError *reason);
 void resident_ref(HeldResident *held);
 void resident_unref(HeldResident *held);
 

@@ -293,13 +293,6 @@ bool room_check_size(const Unbound *job, unsigned gpu, GError **error)
 
 bool room_check_quota(const Unbound *job, GError **error)
 {
-    Charge trial;
-
-    if (buffer_bytes(job) == 0)
-        return true;
-    if (!account_charge(client_account(job->submission->client), RESOURCE_RESIDENT_BYTES,
-                        buffer_bytes(job), &trial, error))
-        return false;
-    charge_refund(&trial);
-    return true;
+    return account_has_room(client_account(job->submission->client), RESOURCE_RESIDENT_BYTES,
+                            buffer_bytes(job), error);
 }

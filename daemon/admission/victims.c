@@ -20,7 +20,7 @@ typedef struct {
     bool is_elsewhere;
     uint64_t next_job, last_job;
     /* Held while it is chosen, so that the choices together keep within the quotas. */
-    Charge spilled, pinned;
+    Charge spilled, pinned, descriptors;
 } Candidate;
 
 static bool is_staying(const ResidentCopy *copy)
@@ -136,25 +136,40 @@ static bool can_afford(const Account *account, Resource resource, uint64_t size_
             machine->used[resource] + size_bytes <= machine->limits[resource] + credit_bytes);
 }
 
-static VictimsAnswer choose(Candidate *candidate, uint64_t credit_bytes)
+/* What emptying a chunk takes of its user's quotas. */
+typedef struct {
+    uint64_t spilled_bytes, pinned_bytes, descriptors;
+} Price;
+
+static Price price_of(const Chunk *chunk)
 {
-    Chunk *chunk = candidate->chunk;
-    uint64_t spilled_bytes = 0, pinned_bytes = 0;
+    Price price = {0};
     const ResidentCopy *copy;
 
     list_for_each(copy, &chunk->copies) {
         if (!has_bytes_to_keep(copy) || copy_twin(copy))
             continue;
-        spilled_bytes += copy->held->spilled.account ? 0 : copy->held->size_bytes;
-        pinned_bytes += copy->held->host ? 0 : copy->held->size_bytes;
+        price.spilled_bytes += copy->held->spilled.account ? 0 : copy->held->size_bytes;
+        price.pinned_bytes += copy->held->host ? 0 : copy->held->size_bytes;
+        price.descriptors += !copy->held->host;
     }
-    if (!can_afford(chunk->account, RESOURCE_SPILLED_BYTES, spilled_bytes, credit_bytes))
+    return price;
+}
+
+static VictimsAnswer choose(Candidate *candidate, uint64_t credit_bytes)
+{
+    Account *account = candidate->chunk->account;
+    Price price = price_of(candidate->chunk);
+
+    if (!can_afford(account, RESOURCE_SPILLED_BYTES, price.spilled_bytes, credit_bytes))
         return VICTIMS_NONE;
-    if (!can_afford(chunk->account, RESOURCE_PINNED_BYTES, pinned_bytes, 0))
+    if (!can_afford(account, RESOURCE_PINNED_BYTES, price.pinned_bytes, 0) ||
+        !can_afford(account, RESOURCE_DESCRIPTORS, price.descriptors, 0))
         return VICTIMS_LATER;
-    account_impose(chunk->account, RESOURCE_SPILLED_BYTES, spilled_bytes, &candidate->spilled);
-    account_impose(chunk->account, RESOURCE_PINNED_BYTES, pinned_bytes, &candidate->pinned);
-    chunk->is_chosen = true;
+    account_impose(account, RESOURCE_SPILLED_BYTES, price.spilled_bytes, &candidate->spilled);
+    account_impose(account, RESOURCE_PINNED_BYTES, price.pinned_bytes, &candidate->pinned);
+    account_impose(account, RESOURCE_DESCRIPTORS, price.descriptors, &candidate->descriptors);
+    candidate->chunk->is_chosen = true;
     return VICTIMS_FOUND;
 }
 
@@ -163,6 +178,7 @@ static void unchoose(Candidate *candidate)
     candidate->chunk->is_chosen = false;
     charge_refund(&candidate->spilled);
     charge_refund(&candidate->pinned);
+    charge_refund(&candidate->descriptors);
 }
 
 bool victim_is_possible(Chunk *chunk)
@@ -174,7 +190,7 @@ bool victim_is_possible(Chunk *chunk)
     return is_possible;
 }
 
-/* Sets `unpinnable` to a user for whom only pinned memory was lacking, if there is one. */
+/* Sets `unpinnable` to a user for whom only host copies could not be made, if there is one. */
 static bool choose_enough(const Admission *admission, const Shortfall *shortfall,
                           GPtrArray *victims, const Account **unpinnable)
 {
@@ -210,6 +226,28 @@ static bool choose_enough(const Admission *admission, const Shortfall *shortfall
         unchoose(candidate);
     }
     return is_enough;
+}
+
+static bool could_pay(const Chunk *chunk, GError **error)
+{
+    Price price = price_of(chunk);
+
+    return account_has_room(chunk->account, RESOURCE_SPILLED_BYTES, price.spilled_bytes, error) &&
+           account_has_room(chunk->account, RESOURCE_PINNED_BYTES, price.pinned_bytes, error) &&
+           account_has_room(chunk->account, RESOURCE_DESCRIPTORS, price.descriptors, error);
+}
+
+void victims_explain(const Client *client, GError **error)
+{
+    g_autoptr(GError) reason = NULL;
+    const Chunk *chunk;
+
+    list_for_each(chunk, &client->admission->chunks) {
+        if (chunk->quota == client->quota && victim_is_free_to_go(chunk) &&
+            !could_pay(chunk, &reason))
+            break;
+    }
+    residents_blame_spilling(error, reason);
 }
 
 VictimsAnswer victims_choose(Admission *admission, const Shortfall *shortfall, GPtrArray *victims)

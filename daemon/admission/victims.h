@@ -26,6 +26,8 @@ typedef enum {
 /* Adds the chunks to `victims`, which may be NULL. It spares those that are kept in this review,
  * and those that the job needs. */
 VictimsAnswer victims_choose(Admission *admission, const Shortfall *shortfall, GPtrArray *victims);
+/* For a job that had no room: adds the quota that keeps its user's residents from making way. */
+void victims_explain(const Client *client, GError **error);
 /* Whether nothing holds the chunk on its GPU. */
 bool victim_is_free_to_go(const Chunk *chunk);
 /* The same, and its user has the host memory for it. */

@@ -64,6 +64,12 @@ bool account_charge(Account *account, Resource resource, uint64_t amount, Charge
     return true;
 }
 
+bool account_has_room(const Account *account, Resource resource, uint64_t amount, GError **error)
+{
+    return amount == 0 || (has_room(&account->budget, "quotas", resource, amount, error) &&
+                           has_room(account->machine, "limits", resource, amount, error));
+}
+
 bool account_could_grant(const Account *account, Resource resource, uint64_t amount, GError **error)
 {
     return has_room(&(Budget){.limits = account->budget.limits}, "quotas", resource, amount,

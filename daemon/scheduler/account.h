@@ -69,6 +69,8 @@ typedef struct {
 /* Fails as `too_large` if `amount` could never be granted, and as `busy` if it cannot be now. */
 bool account_charge(Account *account, Resource resource, uint64_t amount, Charge *charge,
                     GError **error);
+/* Fails in the same way, but never for nothing, and charges nothing. */
+bool account_has_room(const Account *account, Resource resource, uint64_t amount, GError **error);
 /* Fails only as `too_large`, and charges nothing. */
 bool account_could_grant(const Account *account, Resource resource, uint64_t amount,
                          GError **error);

@@ -142,13 +142,22 @@ def test_a_named_one_is_listed_as_spilled_and_serves_other_connections(daemon, g
 def test_the_quota_of_host_memory_holds_and_still_lets_them_take_turns():
     with client_of(several(1, QUOTA, "quotas.spilled_memory=18M")) as gpu:
         residents, values = blocks(gpu, 6)
-        with pytest.raises(gpuq.Busy, match="device_memory"):
+        with pytest.raises(gpuq.Busy, match=r"device_memory.*spilled_memory"):
             gpu.resident(BLOCK, "u1")
-        with pytest.raises(gpuq.Busy, match="device_memory"):
+        with pytest.raises(gpuq.Busy, match=r"device_memory.*spilled_memory"):
             gpu.run(hold(Scratch(BLOCK, "u1")))
         futures = [step(gpu, *pair) for pair in [*zip(residents, values, strict=True)] * 3]
         assert {ending(future) for future in futures} == {"ok"}
         assert spilled_bytes(gpu) <= 18 * MIB
+        assert_hold(residents, values)
+
+
+def test_an_eviction_that_would_run_out_of_descriptors_is_not_begun():
+    with client_of(several(1, "quotas.device_memory=4M", "quotas.descriptors=50")) as gpu:
+        residents, values = blocks(gpu, 100, 4000)
+        with pytest.raises(gpuq.Busy, match=r"device_memory.*quotas.descriptors"):
+            gpu.run(hold(Scratch(3 * MIB, "u1")))
+        assert moved_bytes(gpu) == 0
         assert_hold(residents, values)
 
 
