@@ -75,13 +75,18 @@ static void run_jobs(const Peer *peer, int count)
         assert_ok(gpuq_run(job));
 }
 
+/* Its jobs are submitted by hand, since the library's own ring could come after its job. */
 static void test_a_ring_wakes_the_executor_once_for_each_job(Fixture *f)
 {
-    g_autoptr(Conversation) talk = conversation_new(f->daemon->socket);
-    int doorbell = ask_for_doorbell(talk);
+    g_autoptr(Raw) raw = raw_new(f->daemon);
+    int doorbell = ask_for_doorbell(raw->talk);
+    RawJob job = raw_job(raw, 1);
 
     for (int round = 0; round < 2; round++) {
-        run_jobs(f->peer, 3);
+        for (int i = 0; i < 3; i++) {
+            raw_submit(raw, &job, sizeof job);
+            g_assert_cmpint(raw_await(raw, NULL), ==, STATUS_OK);
+        }
 
         pid_t executor = shared_executor(f->daemon);
         gint64 sleeps = await_rest(executor);

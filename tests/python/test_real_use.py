@@ -16,6 +16,8 @@ pytestmark = pytest.mark.skipif(ON_GPU, reason="it needs several simulated GPUs"
 
 MIB = 1 << 20
 SMALL = ["--simulate-memory=512M"]
+# Or the other program would keep in host memory what should fill the GPU.
+NO_SPILLING = "--set=quotas.spilled_memory=0"
 
 
 @pytest.fixture
@@ -73,7 +75,7 @@ def test_an_idle_daemon_shows_a_gpu_that_another_program_fills_and_frees(start, 
     daemon, gpu = start(f"--set=daemon.spares={spares}")
     if spares:
         await_spares(gpu)
-    other, rival = start("--set=daemon.spares=0")
+    other, rival = start("--set=daemon.spares=0", NO_SPILLING)
     held = fill_first_gpu(rival)
 
     wait_until(lambda: devices(gpu)[0]["health"] == "full")
@@ -99,7 +101,7 @@ def test_a_new_resident_goes_to_the_free_neighbour(start, spares):
     daemon, gpu = start(f"--set=daemon.spares={spares}")
     if spares:
         await_spares(gpu)
-    _, rival = start("--set=daemon.spares=0")
+    _, rival = start("--set=daemon.spares=0", NO_SPILLING)
     held = fill_first_gpu(rival)
     # Whatever was read before the GPU was filled is out of date once this has gone.
     wait_until(lambda: not gauges(daemon))
@@ -129,7 +131,7 @@ def test_utilization_is_shown_only_where_it_is_known(start):
 def test_a_gpu_that_was_drained_for_another_program_shows_that_programs_use(start):
     _, gpu = start()
     gpu.request("drain", device="0", wait=True)
-    _, rival = start("--set=daemon.spares=0")
+    _, rival = start("--set=daemon.spares=0", NO_SPILLING)
     held = rival.resident(100 * MIB, "u1", device=0)
     assert devices(gpu)[0]["others_bytes"] >= held.nbytes
 
