@@ -45,6 +45,8 @@ gpuq_client *open_client(const gpuq_options *options, gpuq_module **module);
 CUmodule open_context(void);
 CUfunction find_function(CUmodule module, const char *name);
 void *pinned_alloc(size_t size_bytes);
+/* In an open context, for one trial. Returns GB/s in all, and leaves `in`'s bytes in `out`. */
+double copy_both_ways(const void *in, void *out, size_t size_bytes, int copies_to_a_wait);
 /* Gives a launch of linger() as many threads as the GPU holds at once. */
 void fill_gpu(gpuq_launch *launch);
 gpuq_launch *linger_launch(gpuq_job *job, gpuq_module *module, int64_t ns, uint32_t value);

@@ -27,19 +27,13 @@ static void check_added(const uint32_t *in, const uint32_t *out, uint32_t value,
 }
 
 /* Only the copies, both ways at once: the most that the bus can do. */
-static Figures direct_copies(void)
+double copy_both_ways(const void *in, void *out, size_t size_bytes, int copies_to_a_wait)
 {
-    size_t size_bytes = stream_bytes(), count = 0;
-    uint32_t *in = fill(aligned_alloc(4096, size_bytes), size_bytes),
-             *out = fill(aligned_alloc(4096, size_bytes), size_bytes);
     CUdeviceptr up, down;
     CUstream upward, downward;
     int64_t spent_ns;
+    size_t count = 0;
 
-    open_context();
-    memset(out, 0, size_bytes);
-    CU(MemHostRegister(in, size_bytes, 0));
-    CU(MemHostRegister(out, size_bytes, 0));
     CU(MemAlloc(&up, size_bytes));
     CU(MemAlloc(&down, size_bytes));
     CU(StreamCreate(&upward, CU_STREAM_NON_BLOCKING));
@@ -47,15 +41,30 @@ static Figures direct_copies(void)
     CU(MemcpyHtoDAsync(down, in, size_bytes, downward));
     CU(CtxSynchronize());
     for (int64_t start_ns = trial_begin(); (spent_ns = clock_now_ns() - start_ns) < bench.trial_ns;
-         count += 16) {
-        for (int i = 0; i < 16; i++) {
+         count += copies_to_a_wait) {
+        for (int i = 0; i < copies_to_a_wait; i++) {
             CU(MemcpyHtoDAsync(up, in, size_bytes, upward));
             CU(MemcpyDtoHAsync(out, down, size_bytes, downward));
         }
         CU(CtxSynchronize());
     }
+    return 2.0 * (double)size_bytes * (double)count / (double)spent_ns;
+}
+
+static Figures direct_copies(void)
+{
+    size_t size_bytes = stream_bytes();
+    uint32_t *in = fill(aligned_alloc(4096, size_bytes), size_bytes),
+             *out = fill(aligned_alloc(4096, size_bytes), size_bytes);
+
+    open_context();
+    memset(out, 0, size_bytes);
+    CU(MemHostRegister(in, size_bytes, 0));
+    CU(MemHostRegister(out, size_bytes, 0));
+
+    double rate = copy_both_ways(in, out, size_bytes, 16);
     check_added(in, out, 0, 1);
-    return (Figures){.value = 2.0 * (double)size_bytes * (double)count / (double)spent_ns};
+    return (Figures){.value = rate};
 }
 
 typedef struct {

@@ -14,31 +14,15 @@ static size_t block_bytes(void)
 /* Only the copies, both ways at once: the most that the bus can do. */
 static Figures bus_alone(void)
 {
-    size_t size_bytes = block_bytes(), count = 0;
-    CUdeviceptr up, down;
-    CUstream upward, downward;
-    int64_t spent_ns;
+    size_t size_bytes = block_bytes();
 
     open_context();
 
     char *in = memset(pinned_alloc(size_bytes), 1, size_bytes), *out = pinned_alloc(size_bytes);
-    CU(MemAlloc(&up, size_bytes));
-    CU(MemAlloc(&down, size_bytes));
-    CU(StreamCreate(&upward, CU_STREAM_NON_BLOCKING));
-    CU(StreamCreate(&downward, CU_STREAM_NON_BLOCKING));
-    CU(MemcpyHtoDAsync(down, in, size_bytes, downward));
-    CU(CtxSynchronize());
-    for (int64_t start_ns = trial_begin(); (spent_ns = clock_now_ns() - start_ns) < bench.trial_ns;
-         count += 2 * BLOCKS) {
-        for (int i = 0; i < 2 * BLOCKS; i++) {
-            CU(MemcpyHtoDAsync(up, in, size_bytes, upward));
-            CU(MemcpyDtoHAsync(out, down, size_bytes, downward));
-        }
-        CU(CtxSynchronize());
-    }
+    double rate = copy_both_ways(in, out, size_bytes, 2 * BLOCKS);
     if (memcmp(in, out, size_bytes) != 0)
         die("the direct copies are wrong");
-    return (Figures){.value = 2.0 * (double)size_bytes * (double)count / (double)spent_ns};
+    return (Figures){.value = rate};
 }
 
 typedef struct {
