@@ -69,6 +69,11 @@ typedef struct {
 void admission_init(Admission *admission, const Config *config, const DeviceList *devices);
 void admission_clear(Admission *admission);
 
+static inline GpuMask admission_all_gpus(const Admission *admission)
+{
+    return ~(GpuMask)0 >> (PROTOCOL_MAX_DEVICES - admission->devices->count);
+}
+
 /* The settings have changed. */
 void admission_reload(Admission *admission);
 

@@ -73,9 +73,9 @@ void eviction_take(Chunk *chunk)
 static bool is_stranded(const Chunk *chunk)
 {
     const Admission *admission = chunk->admission;
-    GpuMask all = ~(GpuMask)0 >> (PROTOCOL_MAX_DEVICES - admission->devices->count);
 
-    return (admission->sick_gpus & gpu_bit(chunk->gpu)) && (all & admission_open_gpus(admission));
+    return (admission->sick_gpus & gpu_bit(chunk->gpu)) &&
+           (admission_all_gpus(admission) & admission_open_gpus(admission));
 }
 
 void eviction_leave_sick_gpus(Admission *admission)

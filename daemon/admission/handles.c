@@ -94,7 +94,7 @@ void client_init(Client *client, Admission *admission, uid_t uid)
 {
     *client = (Client){
         .admission = admission,
-        .gpus = ~(GpuMask)0 >> (PROTOCOL_MAX_DEVICES - admission->devices->count),
+        .gpus = admission_all_gpus(admission),
         .regions = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, region_unref),
         .modules = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, held_module_free),
         .residents =

@@ -194,6 +194,12 @@ G_NORETURN static void die(Server *server, const char *reason)
     _exit(1);
 }
 
+static void note_work(Server *server, int64_t now_ns)
+{
+    server->worked_ns = now_ns;
+    doze_note_work(&server->doze, now_ns);
+}
+
 /* Returns whether there were any. */
 static bool pump_results(Server *server, int64_t now_ns)
 {
@@ -206,8 +212,7 @@ static bool pump_results(Server *server, int64_t now_ns)
     const char *fatal = submissions_collect(&server->admission);
     if (fatal)
         die(server, fatal);
-    server->worked_ns = now_ns;
-    doze_note_work(&server->doze, now_ns);
+    note_work(server, now_ns);
     connections_settle(server);
     return true;
 }
@@ -224,8 +229,7 @@ static bool pump_jobs(Server *server, int64_t now_ns)
     came |= server->admission.incoming.length > 0;
     submissions_flush_unless_busy(&server->admission);
     if (came) {
-        server->worked_ns = now_ns;
-        doze_note_work(&server->doze, now_ns);
+        note_work(server, now_ns);
         worker_pool_stand_in(workers, now_ns);
     }
     connections_settle(server);
