@@ -168,6 +168,25 @@ static void test_a_wrongly_built_group_runs_nothing(void)
     g_assert_cmpint(gpuq_job_matmul(NULL, 1, &work.a, &work.b, 0, &work.c), ==, GPUQ_INVALID);
 }
 
+/* A job that follows a detached one is refused only when it is submitted. */
+static void test_jobs_after_a_refused_one_are_cancelled(void)
+{
+    g_auto(Doubling) work = doubling_new(1, 3, 4, ROW_MAJOR);
+
+    for (size_t refused = 0; refused < 3; refused++) {
+        g_autoptr(gpuq_group) group = gpuq_group_new(client);
+
+        for (int i = 0; i < 4; i++)
+            gpuq_job_matmul(gpuq_group_add(group), 1, &work.a, &work.b, 0, &work.c);
+        assert_ok(gpuq_group_run(group));
+        assert_ok(gpuq_job_after_detached(gpuq_group_job(group, refused), 1));
+        assert_ends(gpuq_group_run(group), GPUQ_INVALID, "must be detached too");
+        g_assert_cmpint(gpuq_job_status(gpuq_group_job(group, refused)), ==, GPUQ_INVALID);
+        for (size_t i = refused + 1; i < 4; i++)
+            g_assert_cmpint(gpuq_job_status(gpuq_group_job(group, i)), ==, GPUQ_CANCELLED);
+    }
+}
+
 static void test_an_empty_group_calls_back(void)
 {
     g_autoptr(gpuq_group) group = gpuq_group_new(client);
@@ -273,6 +292,7 @@ int main(int argc, char **argv)
     g_test_add_func("/group/outputs-may-interleave", test_outputs_may_interleave);
     g_test_add_func("/group/one-failed-part-fails-it", test_one_failed_part_fails_the_group);
     g_test_add_func("/group/wrongly-built-runs-nothing", test_a_wrongly_built_group_runs_nothing);
+    g_test_add_func("/group/after-a-refusal", test_jobs_after_a_refused_one_are_cancelled);
     g_test_add_func("/group/empty-calls-back", test_an_empty_group_calls_back);
     g_test_add_func("/group/cancel-ends-every-job", test_cancel_ends_every_job);
     g_test_add_func("/group/blocking-in-a-callback", test_blocking_in_a_callback_submits_nothing);
