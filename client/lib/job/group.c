@@ -50,17 +50,6 @@ void gpuq_group_free(gpuq_group *group)
     free(group);
 }
 
-gpuq_status group_check_idle(gpuq_group *group)
-{
-    if (!group)
-        return error_set(GPUQ_INVALID, "the group is NULL");
-
-    pthread_mutex_lock(&group->lock);
-    bool outstanding = group->outstanding;
-    pthread_mutex_unlock(&group->lock);
-    return outstanding ? error_set(GPUQ_INVALID, "the group is outstanding") : GPUQ_OK;
-}
-
 gpuq_status group_note(gpuq_group *group, gpuq_status status)
 {
     if (group_check_idle(group) != GPUQ_OK)

@@ -249,7 +249,9 @@ gpuq_status gpuq_group_run(gpuq_group *group)
 {
     gpuq_status status;
 
-    if (gpuq_group_size(group) > 1 || (group && group->after.count > 0)) {
+    if (!group)
+        return group_check_idle(group);
+    if (group->job_count > 1 || group->after.count > 0) {
         /* This fails at once where waiting is not allowed, and so before anything is submitted. */
         if ((status = group_check_idle(group)) || (status = check_may_wait(group, __func__)) ||
             (status = gpuq_group_submit(group, NULL, NULL)))

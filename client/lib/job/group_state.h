@@ -62,5 +62,13 @@ static inline size_t group_jobs_to_run(const gpuq_group *group)
     return group->job_count > 0 ? group->job_count : 1;
 }
 
-/* GPUQ_INVALID if the group is NULL or outstanding. */
-gpuq_status group_check_idle(gpuq_group *group);
+static inline gpuq_status group_check_idle(gpuq_group *group)
+{
+    if (!group)
+        return error_set(GPUQ_INVALID, "the group is NULL");
+
+    pthread_mutex_lock(&group->lock);
+    bool outstanding = group->outstanding;
+    pthread_mutex_unlock(&group->lock);
+    return outstanding ? error_set(GPUQ_INVALID, "the group is outstanding") : GPUQ_OK;
+}
