@@ -441,14 +441,17 @@ bool batch_poll(StreamSlots *slots, StreamSlot *slot, int64_t now_ns)
     return first->over;
 }
 
-void batch_clear(StreamSlots *slots, StreamSlot *slot)
+void batch_clear(StreamSlots *slots, StreamSlot *slot, int64_t now_ns)
 {
     StreamSlot *later;
     Task *task;
 
     g_queue_unlink(&slots->busy, &slot->link);
-    list_for_each(later, &slots->busy)
+    list_for_each(later, &slots->busy) {
+        if (later->after & slot_bit(slot))
+            later->unblocked_ns = now_ns;
         later->after &= ~slot_bit(slot);
+    }
     while ((task = list_pop(&slot->reported))) {
         /* Memory that is freed on a busy stream would make its next user wait for that stream. */
         if (task->pool_memory)

@@ -20,4 +20,4 @@ void batch_close(StreamSlots *slots, StreamSlot *slot);
  * context is dead, it still finds those that need nothing more of the driver. */
 bool batch_poll(StreamSlots *slots, StreamSlot *slot, int64_t now_ns);
 /* Frees the tasks, all of which have been reported, and so the stream slot. */
-void batch_clear(StreamSlots *slots, StreamSlot *slot);
+void batch_clear(StreamSlots *slots, StreamSlot *slot, int64_t now_ns);

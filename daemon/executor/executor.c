@@ -2,6 +2,7 @@
 
 #include "daemon/base/error.h"
 #include "daemon/executor/locate/locate.h"
+#include "daemon/executor/polling.h"
 #include "protocol/frame.h"
 #include "protocol/spin.h"
 
@@ -209,13 +210,18 @@ ExecutorStep executor_step(Executor *executor, int64_t now_ns)
 
 int64_t executor_deadline_ns(const Executor *executor, int64_t now_ns)
 {
-    const StreamSlot *newest = executor->slots.busy.tail ? executor->slots.busy.tail->data : NULL;
+    int64_t deadline_ns = executor->slots.busy.length > 0 ? NEVER_NS : executor->trim_at_ns;
+    const StreamSlot *slot;
 
-    if (!newest)
-        return executor->trim_at_ns;
-    /* Nothing wakes us when the GPU is done, so it is asked at intervals that are a small part of
-     * the time that it has taken so far. */
-    return now_ns + CLAMP((now_ns - newest->launched_ns) / 32, 10 * NS_PER_US, 2 * NS_PER_MS);
+    /* A batch is not looked at until those that it follows have ended. The oldest follows none. */
+    list_for_each(slot, &executor->slots.busy) {
+        int64_t elapsed_ns = now_ns - MAX(slot->launched_ns, slot->unblocked_ns);
+
+        if (slot->after == 0)
+            deadline_ns =
+                MIN(deadline_ns, now_ns + poll_interval_ns(elapsed_ns, slot->estimate_ns));
+    }
+    return deadline_ns;
 }
 
 bool executor_expects_an_end(const Executor *executor, int64_t now_ns)

@@ -32,7 +32,7 @@ static void finish_tasks(Executor *executor, StreamSlot *slot, int64_t now_ns)
     }
     reports_publish(executor);
     if (slot->tasks.length == 0)
-        batch_clear(&executor->slots, slot);
+        batch_clear(&executor->slots, slot, now_ns);
 }
 
 static uint64_t printed_bytes(void)

@@ -42,6 +42,7 @@ typedef struct {
     bool has_downloads;  /* by the copy engines, */
     bool downloads_late; /* which start only once the kernels are known to have succeeded */
     int64_t launched_ns, queried_ns;
+    int64_t unblocked_ns; /* when a batch in `after` last ended */
 } StreamSlot;
 
 typedef struct {

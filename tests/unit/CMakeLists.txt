@@ -1,5 +1,5 @@
 # These need no daemon and no GPU, real or simulated.
-foreach(name dispatch dump frame hazards numa number queue record ring scheduler skipping)
+foreach(name dispatch dump frame hazards numa number polling queue record ring scheduler skipping)
     add_executable(test_unit_${name} test_${name}.c)
     target_link_libraries(test_unit_${name} PRIVATE gpuqd_logic)
     gpuq_add_test(unit_${name} test_unit_${name})
