@@ -152,14 +152,15 @@ static int64_t grid_turn(const Grid *grid, GPtrArray *resident)
 }
 
 /* A kernel that only watches the clock or a flag between naps loses little if they lengthen as it
- * stays quiet, and the host is woken far less often. */
+ * stays quiet, and the host is woken far less often. One that takes long naps anyway needs no help,
+ * and its last, short one should end on time. */
 static void rest(Grid *grid, int64_t ready_ns, int64_t *quiet_since_ns)
 {
     int64_t now_ns = machine_now_ns();
 
     if (grid->busy || *quiet_since_ns == 0)
         *quiet_since_ns = now_ns;
-    grid->busy = false;
+    grid->busy = ready_ns != NEVER && ready_ns - now_ns >= MAX_NAP_NS / 2;
 
     int64_t least_ns = MIN((now_ns - *quiet_since_ns) / QUIET_DIVISOR, MAX_NAP_NS);
 
