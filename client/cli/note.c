@@ -94,7 +94,31 @@ static bool fetch_file(const cJSON *file, const gpuq_result *result, gpuq_client
     return true;
 }
 
-bool note_write_files(const gpuq_result *result, gpuq_client *client, bool sync, GError **error)
+GHashTable *note_writers_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+}
+
+static bool is_superseded(GHashTable *writers, const cJSON *file, uint64_t id)
+{
+    const uint64_t *writer = g_hash_table_lookup(writers, member_text(file, "path"));
+
+    return writer && *writer > id;
+}
+
+static void remember_writer(GHashTable *writers, const cJSON *note, uint64_t id)
+{
+    const cJSON *file;
+
+    cJSON_ArrayForEach(file, member(note, "gpuq_files")) {
+        if (!is_superseded(writers, file, id))
+            g_hash_table_insert(writers, g_strdup(member_text(file, "path")),
+                                g_memdup2(&id, sizeof id));
+    }
+}
+
+bool note_write_files(uint64_t id, const gpuq_result *result, gpuq_client *client,
+                      GHashTable *writers, bool sync, GError **error)
 {
     g_autoptr(cJSON) note = cJSON_Parse(gpuq_result_note(result));
     g_autoptr(GArray) memories = g_array_new(false, true, sizeof(Memory));
@@ -103,10 +127,16 @@ bool note_write_files(const gpuq_result *result, gpuq_client *client, bool sync,
 
     g_array_set_clear_func(memories, (GDestroyNotify)memory_clear);
     cJSON_ArrayForEach(file, member(note, "gpuq_files")) {
+        if (is_superseded(writers, file, id))
+            continue;
         g_array_set_size(memories, memories->len + 1);
         if (!fetch_file(file, result, client, outputs,
                         &g_array_index(memories, Memory, memories->len - 1), error))
             return false;
     }
-    return outputs_write(outputs, error) && (!sync || outputs_sync(outputs, error));
+    if (!outputs_write(outputs, error))
+        return false;
+    if (member(note, "gpuq_after"))
+        remember_writer(writers, note, id);
+    return !sync || outputs_sync(outputs, error);
 }

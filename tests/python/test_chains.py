@@ -1,6 +1,7 @@
 """Detached jobs that run after others."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 import subprocess
@@ -87,6 +88,37 @@ def test_a_job_is_kept_for_those_that_run_after_it(machine):
     machine.gpuq("wait", "--forget", second, first)
     assert np.load("b.npy").tolist() == [3] * 4
     assert "no detached job" in machine.add("a.npy", "a.npy", "c.npy", "--after", first, code=1)
+
+
+@pytest.mark.parametrize("file", ["y.npy", "y.npz#y"])
+def test_a_file_is_left_as_the_end_of_its_chain_wrote_it(machine, file):
+    for order in itertools.permutations(range(3)):
+        ids = [machine.add("one.npy", "one.npy", file)]
+        ids += [machine.add("one.npy", file, file, "--after", ids[0])]
+        ids += [machine.add("one.npy", file, file, "--after", ids[1])]
+        machine.gpuq("wait", "--forget", *(ids[i] for i in order))
+        y = np.load("y.npy") if file == "y.npy" else np.load("y.npz")["y"]
+        assert y.tolist() == [4] * 4, order
+
+
+@pytest.mark.parametrize("lists_all", [True, False])
+def test_a_chain_is_forgotten_once_it_has_ended(machine, lists_all):
+    first, other = (machine.add("one.npy", "one.npy", file) for file in ("a.npy", "c.npy"))
+    machine.gpuq("wait", first, other)
+    machine.gpuq("pause")
+    second = machine.add("a.npy", "one.npy", "b.npy", "--after", first)
+    with machine.begin("wait", "--forget", first, second if lists_all else other) as waiting:
+        said = waiting.stdout.readline()
+        if lists_all:
+            machine.gpuq("resume")
+        said += waiting.stdout.read()
+    assert said.startswith(f"ok: job {first}:")
+    if lists_all:
+        assert waiting.returncode == 0, said
+        assert "no detached job" in machine.gpuq("wait", first, code=1)
+    else:
+        assert waiting.returncode == 1 and "is kept until" in said
+        machine.gpuq("wait", first)
 
 
 def test_an_output_is_not_read_in_another_form(machine):

@@ -14,6 +14,14 @@ enum {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(gpuq_result, gpuq_result_free)
 
+typedef struct {
+    bool forget, reconnect;
+    bool is_last;     /* no other job is left to wait for */
+    int64_t until_ms; /* on the monotonic clock; 0 is never */
+    GHashTable *writers;
+    GArray *kept; /* the ids that could not be forgotten yet, since other jobs run after them */
+} Waiting;
+
 static void report(Command *command, uint64_t id, const gpuq_result *result)
 {
     JobEnd end = {.id = id,
@@ -30,21 +38,17 @@ static void report(Command *command, uint64_t id, const gpuq_result *result)
 }
 
 /* An admin can wait for anyone's job, but must not write where that user says. */
-static bool deliver(Command *command, uint64_t id, const gpuq_result *result, bool forget,
-                    GError **error)
+static bool deliver(Command *command, uint64_t id, const gpuq_result *result,
+                    const Waiting *waiting, GError **error)
 {
     if (gpuq_result_status(result) != GPUQ_OK)
         return true;
     if (gpuq_result_uid(result) == geteuid())
-        return note_write_files(result, command->client, forget, error);
+        return note_write_files(id, result, command->client, waiting->writers, waiting->forget,
+                                error);
     print_line(stderr, "gpuq: job %" PRIu64 " is another user's, so no files are written", id);
     return true;
 }
-
-typedef struct {
-    bool forget, reconnect;
-    int64_t until_ms; /* on the monotonic clock; 0 is never */
-} Waiting;
 
 static int64_t now_ms(void)
 {
@@ -96,14 +100,36 @@ static gpuq_status await_result(Command *command, uint64_t id, const Waiting *wa
     }
 }
 
+/* The jobs that keep it may be among those still to be waited for. */
+static bool forget_or_keep(Command *command, uint64_t id, const Waiting *waiting, GError **error)
+{
+    gpuq_status status = gpuq_detached_forget(command->client, id);
+
+    if (status != GPUQ_BUSY || waiting->is_last)
+        return check_status(status, error);
+    g_array_append_val(waiting->kept, id);
+    return true;
+}
+
+static void forget_kept(Command *command, const Waiting *waiting)
+{
+    for (unsigned i = 0; i < waiting->kept->len; i++) {
+        g_autoptr(GError) failure = NULL;
+        uint64_t id = g_array_index(waiting->kept, uint64_t, i);
+
+        if (!check_status(gpuq_detached_forget(command->client, id), &failure))
+            command_report_on(command, id, failure);
+    }
+}
+
 static bool wait_for(Command *command, uint64_t id, const Waiting *waiting, GError **error)
 {
     g_autoptr(gpuq_result) result = NULL;
 
     if (!check_status(await_result(command, id, waiting, &result), error) ||
-        !deliver(command, id, result, waiting->forget, error))
+        !deliver(command, id, result, waiting, error))
         return fail_within(error, "job %" PRIu64, id);
-    if (waiting->forget && !check_status(gpuq_detached_forget(command->client, id), error))
+    if (waiting->forget && !forget_or_keep(command, id, waiting, error))
         return false;
     report(command, id, result);
     return true;
@@ -132,7 +158,9 @@ static void wait_by_key(Command *command, const char *key, const Waiting *waitin
 static bool run(Command *command, GError **error)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new();
-    Waiting waiting = {0};
+    g_autoptr(GHashTable) writers = note_writers_new();
+    g_autoptr(GArray) kept = g_array_new(false, false, sizeof(uint64_t));
+    Waiting waiting = {.writers = writers, .kept = kept};
     uint64_t timeout_ms = 0;
     const Flag flags[] = {
         {"key", 0, "KEY", flag_list, keys, "wait for the job that was submitted with this key"},
@@ -153,10 +181,15 @@ static bool run(Command *command, GError **error)
     if (*error || !command_connect(command, error))
         return false;
     waiting.until_ms = timeout_ms ? now_ms() + (int64_t)timeout_ms : 0;
-    for (unsigned i = 0; ids && i < command->operands->len; i++)
+    for (unsigned i = 0; ids && i < command->operands->len; i++) {
+        waiting.is_last = i + 1 == command->operands->len + keys->len;
         wait_and_report(command, ids[i], &waiting);
-    for (unsigned i = 0; i < keys->len; i++)
+    }
+    for (unsigned i = 0; i < keys->len; i++) {
+        waiting.is_last = i + 1 == keys->len;
         wait_by_key(command, keys->pdata[i], &waiting);
+    }
+    forget_kept(command, &waiting);
     return true;
 }
 
