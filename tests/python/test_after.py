@@ -66,6 +66,18 @@ def test_a_held_job_keeps_its_place_on_a_resident(gpu):
     assert y.download().tolist() == [4] * N
 
 
+@pytest.mark.parametrize("held, later", [(0, 1), (1, 0), (1, 2)])
+def test_it_does_so_through_every_handle_of_a_named_one(gpu, held, later):
+    handles = [gpu.upload(ones(), name="y"), gpu.open_resident("y"), gpu.open_resident("y")]
+    gpu.open_resident("y").free()
+    gpu.request("pause")
+    gpu.submit(add(ones(), handles[held]), after=gpu.submit(add(ones(), ones())))
+    gpu.submit(add(handles[later], handles[later]))
+    gpu.request("resume")
+    assert handles[later].download().tolist() == [4] * N
+    gpu.remove_resident("y")
+
+
 def test_a_writer_that_never_runs_damages_its_resident_in_its_turn(gpu):
     y, seen = gpu.upload(ones()), ones()
     reader = gpu.submit(add(y, seen), after=gpu.submit(nap(0.2)))

@@ -15,7 +15,7 @@ bool job_follows_held(const gpuq_job *job)
 
     client_lock(job->client);
     for (uint32_t i = 0; i < job->buffers.count && !follows; i++)
-        follows = job->buffers.items[i]->resident && job->buffers.items[i]->resident->turn;
+        follows = job->buffers.items[i]->resident && job->buffers.items[i]->resident->line->turn;
     client_unlock(job->client);
     return follows;
 }
@@ -137,8 +137,10 @@ static void pass_turn(Hold *hold)
     gpuq_client *client = hold->client;
 
     for (uint32_t i = 0; i < hold->residents.count; i++) {
-        if (hold->residents.items[i]->turn == hold->turn)
-            hold->residents.items[i]->turn = NULL;
+        ResidentLine *line = hold->residents.items[i]->line;
+
+        if (line->turn == hold->turn)
+            line->turn = NULL;
     }
     hold->is_done = true;
     client->holds--;
@@ -254,12 +256,12 @@ void hold_start(gpuq_job *job, size_t staged_bytes)
     }
     events_clear(&job->after);
     for (uint32_t i = 0; i < hold->residents.count; i++) {
-        gpuq_resident *resident = hold->residents.items[i];
+        ResidentLine *line = hold->residents.items[i]->line;
 
         *watch = (Watch){.hold = hold, .is_turn = true};
-        if (resident->turn && resident->turn != hold->turn)
-            event_watch(resident->turn, watch++);
-        resident->turn = hold->turn;
+        if (line->turn && line->turn != hold->turn)
+            event_watch(line->turn, watch++);
+        line->turn = hold->turn;
     }
     job->accepted = true;
     client->holds++;

@@ -2,24 +2,68 @@
 
 #include "client/lib/cuda/mapping.h"
 #include "client/lib/transport/call.h"
+#include "client/lib/transport/lock.h"
 #include "client/lib/transport/registry.h"
 
+#include <search.h>
 #include <stdlib.h>
+#include <string.h>
+
+static int compare_lines(const void *a, const void *b)
+{
+    return strcmp(((const ResidentLine *)a)->name, ((const ResidentLine *)b)->name);
+}
+
+/* `name` may be NULL. Returns NULL for want of memory. */
+static ResidentLine *join_line(gpuq_client *client, const char *name)
+{
+    ResidentLine *made = calloc(1, sizeof *made + (name ? strlen(name) + 1 : 0)), *line = made;
+
+    if (!made)
+        return NULL;
+    client_lock(client);
+    if (name) {
+        made->name = memcpy(made + 1, name, strlen(name) + 1);
+
+        ResidentLine **node = tsearch(made, &client->named_lines, compare_lines);
+        line = node ? *node : NULL;
+    }
+    if (line)
+        line->handles++;
+    client_unlock(client);
+    if (line != made)
+        free(made);
+    return line;
+}
+
+static void leave_line(gpuq_client *client, ResidentLine *line)
+{
+    client_lock(client);
+    if (--line->handles == 0) {
+        if (line->name)
+            tdelete(line, &client->named_lines, compare_lines);
+        free(line);
+    }
+    client_unlock(client);
+}
 
 /* Takes `message`, whose answer describes a resident. */
-static gpuq_status obtain(gpuq_client *client, cJSON *message, size_t size_bytes,
+static gpuq_status obtain(gpuq_client *client, cJSON *message, const char *name, size_t size_bytes,
                           gpuq_resident **result)
 {
     gpuq_resident *resident = malloc(sizeof *resident);
+    ResidentLine *line = resident ? join_line(client, name) : NULL;
     cJSON *reply = NULL;
 
-    if (!resident) {
+    if (!line) {
+        free(resident);
         cJSON_Delete(message);
         return error_no_memory();
     }
 
     gpuq_status status = client_call(client, message, -1, &reply);
     if (status != GPUQ_OK) {
+        leave_line(client, line);
         free(resident);
         return status;
     }
@@ -28,6 +72,7 @@ static gpuq_status obtain(gpuq_client *client, cJSON *message, size_t size_bytes
                                 .id = json_uint(reply, "resident", 0),
                                 .size_bytes = json_uint(reply, "size", size_bytes),
                                 .device = json_uint(reply, "gpu", 0),
+                                .line = line,
                                 .note = cJSON_DetachItemFromObject(reply, "note")};
     cJSON_Delete(reply);
     *result = resident;
@@ -63,7 +108,7 @@ static gpuq_status create(gpuq_client *client, Wishes wishes, size_t size_bytes,
         cJSON_AddStringToObject(message, "name", wishes.name);
     if (wishes.note)
         cJSON_AddStringToObject(message, "note", wishes.note);
-    return obtain(client, message, size_bytes, result);
+    return obtain(client, message, wishes.name, size_bytes, result);
 }
 
 gpuq_status gpuq_resident_new(gpuq_client *client, size_t size_bytes, gpuq_resident **resident)
@@ -116,7 +161,7 @@ gpuq_status gpuq_resident_open(gpuq_client *client, const char *name, gpuq_resid
     *resident = NULL;
     if (client_check(client) || check_name(name))
         return GPUQ_INVALID;
-    return obtain(client, message_about("open", name), 0, resident);
+    return obtain(client, message_about("open", name), name, 0, resident);
 }
 
 gpuq_status gpuq_resident_remove(gpuq_client *client, const char *name)
@@ -142,6 +187,7 @@ void gpuq_resident_free(gpuq_resident *resident)
     cJSON *message = message_new("release");
     json_add_uint(message, "handle", resident->id);
     client_call(resident->client, message, -1, NULL);
+    leave_line(resident->client, resident->line);
     client_unref(resident->client);
     cJSON_Delete(resident->note);
     free(resident);

@@ -3,6 +3,14 @@
 
 #include "client/lib/transport/client.h"
 
+/* Where the jobs that are held line up for a resident. A client's handles with one name share it,
+ * under its lock. */
+typedef struct {
+    const char *name; /* NULL, or its key in the client's `named_lines` */
+    size_t handles;
+    gpuq_event *turn; /* when the last of those jobs is sent; or NULL */
+} ResidentLine;
+
 struct gpuq_resident {
     atomic_uint refs;
     gpuq_client *client;
@@ -10,6 +18,5 @@ struct gpuq_resident {
     size_t size_bytes, device;     /* the GPU that it was made on */
     struct cJSON *note;            /* or NULL */
     gpuq_mapping *_Atomic mapping; /* NULL until it is mapped */
-    /* Under the client's lock: when the last held job that names it is sent; or NULL. */
-    gpuq_event *turn;
+    ResidentLine *line;
 };

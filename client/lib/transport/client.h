@@ -86,6 +86,7 @@ struct gpuq_client {
     atomic_size_t holds; /* changed under the lock; read without it, to pass them by */
     HoldQueue woken_holds, stalled_holds; /* to be looked at; waiting for staging memory */
     void (*advance_hold)(gpuq_client *client);
+    void *named_lines; /* a tsearch() tree of ResidentLine */
 
     Helper *idle_helpers; /* processes that compile sources */
     void (*free_helpers)(Helper *first);
