@@ -189,8 +189,8 @@ static gpuq_status explain(const char *compiler, const char *name)
         return error_set(GPUQ_SYSTEM_ERROR, "%s was not found at $%s: %s", compiler, name,
                          variable(name));
     return error_set(GPUQ_SYSTEM_ERROR,
-                     "%s was not found: install a CUDA toolkit or `pip install 'gpuq[cuda]'`, or "
-                     "set $%s to its path",
+                     "%s was not found: install a CUDA toolkit, or `pip install '.[cuda]'` in "
+                     "gpuqd's repository, or set $%s to its path",
                      compiler, name);
 }
 
