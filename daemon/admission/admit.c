@@ -252,7 +252,8 @@ static bool resolve(Submission *submission, GError **error)
     job->uses = g_new(Use, residents);
     return check_timeout(submission, error) && choose_gpus(submission, error) &&
            add_modules(submission, error) && add_buffers(submission, error) &&
-           check_memory(submission, error) && check_draining(submission, error);
+           (check_memory(submission, error) || submission_explain_size(submission, error)) &&
+           check_draining(submission, error);
 }
 
 static bool admit(Submission *submission, size_t size_bytes, GError **error)
@@ -292,7 +293,7 @@ static void damage_residents(Submission *submission, const Record *record, size_
 
         if (!held)
             continue;
-        damage = damage ?: hazards_describe("a refused job", result->status, result->message);
+        damage = damage ?: hazards_describe("a refused job", result);
         turns_spoil(held, damage);
     }
 }

@@ -133,8 +133,7 @@ static void forget(Waiter *waiter)
     Unbound unbound = waiter->job;
     const Job *job = &unbound.submission->job;
     g_autofree char *writer = g_strdup_printf("job %" PRIu64, job->spec.id);
-    g_autoptr(GRefString) damage =
-        hazards_describe(writer, job->result.status, job->result.message);
+    g_autoptr(GRefString) damage = hazards_describe(writer, &job->result);
 
     waiter_free(waiter, damage);
     for_each_use(use, &unbound)
@@ -348,7 +347,7 @@ static bool proceed(Waiter *waiter, bool has_room, GError **error)
     unsigned gpu = waiter->gpu;
 
     if (!has_room && !room_check_size(job, gpu, error))
-        return false;
+        return submission_explain_size(submission, error);
     if (!make_copies(waiter, error))
         return false;
     if (waiter->blockers > 0 || !placement_is_ready(job, gpu))

@@ -295,7 +295,7 @@ void submission_finish(Submission *submission, int64_t now_ns)
                              .gpu_uuid = admission_device_uuid(admission, job->result.device)});
     if (job->result.status == STATUS_OK && (job->spec.record->flags & RECORD_INSPECT))
         complete_inspection(job);
-    admission->ended[job->result.status]++;
+    admission->ended[job->result.status] += !job->spec.moves;
     submission->ended_ns = now_ns;
     admission->observe(submission, admission->data);
     submission->done(submission);

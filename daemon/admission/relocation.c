@@ -68,9 +68,8 @@ static bool should_spill(const HeldResident *held)
 {
     const ResidentCopy *copy = resident_latest(held);
 
-    return is_draining(copy) && held->is_made &&
-           (admission_open_gpus(held->client->admission) & held->client->gpus) &&
-           rightful_gpu(held) == held->gpu && eviction_can_take(chunk_of(&copy->resident));
+    return is_draining(copy) && held->is_made && rightful_gpu(held) == held->gpu &&
+           eviction_can_take(chunk_of(&copy->resident));
 }
 
 static bool is_due(const ResidentCopy *copy)

@@ -70,6 +70,13 @@ const char *submission_kernel(const Submission *submission)
     return submission->job.spec.moves ? "(move)" : "(no kernel)";
 }
 
+bool submission_explain_size(const Submission *submission, GError **error)
+{
+    if (record_is_tuned(submission->job.spec.record))
+        g_prefix_error(error, "with the copies of its buffers that checking or timing it takes, ");
+    return false;
+}
+
 void submission_stages(const Submission *submission, uint64_t *stage_ns)
 {
     const Job *job = &submission->job;

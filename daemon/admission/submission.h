@@ -38,4 +38,7 @@ void submission_free(Submission *submission);
 void submission_set_demand(Submission *submission, bool has_demand);
 /* The first kernel that it launches, for people to know it by. */
 const char *submission_kernel(const Submission *submission);
+/* For a job that needs too much device memory: says so if part of that is for checking or timing
+ * it. Returns false. */
+bool submission_explain_size(const Submission *submission, GError **error);
 void submission_stages(const Submission *submission, uint64_t *stage_ns);

@@ -101,8 +101,8 @@ static bool check_record(NewJob *new_job, size_t size_bytes, GError **error)
     for (uint32_t i = 0; i < record->buffer_count; i++) {
         if (record_buffers(record)[i].kind == BUFFER_RESIDENT)
             return fail(error, STATUS_INVALID,
-                        "buffer %u is a resident, which ends with its connection, so a detached "
-                        "job cannot use it",
+                        "buffer %u is a resident, which would not outlast the daemon, so a "
+                        "detached job cannot use it",
                         i);
     }
     return submission_check(new_job->request->client, record, &new_job->kernel, error);

@@ -12,12 +12,13 @@ static Use *use_at(const GList *link)
     return link ? link->data : NULL;
 }
 
-GRefString *hazards_describe(const char *writer, Status status, const char *message)
+GRefString *hazards_describe(const char *writer, const JobResult *result)
 {
-    g_autofree char *text =
-        g_strdup_printf("a resident was damaged by %s, which wrote to it and ended as %s (%.300s); "
-                        "upload all of it to mend it, or recover it if that job never ran",
-                        writer, status_name(status), message);
+    g_autofree char *text = g_strdup_printf(
+        "a resident was damaged by %s, which %s it and ended as %s (%.300s); upload all of it to "
+        "mend it, or recover it if that job never ran",
+        writer, result->sent_ns ? "wrote to" : "was to write", status_name(result->status),
+        result->message);
 
     return g_ref_string_new(text);
 }
@@ -29,7 +30,7 @@ static GRefString *describe_job(const Job *job)
 
     if (!job->spec.moves) {
         text = g_strdup_printf("job %" PRIu64, job->spec.id);
-        return hazards_describe(text, job->result.status, job->result.message);
+        return hazards_describe(text, &job->result);
     }
     if (hazards_damage(job))
         return g_ref_string_new(hazards_damage(job));

@@ -36,7 +36,7 @@ void hazards_note_rollback(const Job *job);
 void hazards_leave(Job *job);
 
 /* For a writer that failed before it could join: its damage, and leaving that for the next jobs. */
-GRefString *hazards_describe(const char *writer, Status status, const char *message);
+GRefString *hazards_describe(const char *writer, const JobResult *result);
 void hazards_spoil(Resident *resident, GRefString *damage);
 /* No job uses it, and its bytes are known to be good. */
 void hazards_mend(Resident *resident);

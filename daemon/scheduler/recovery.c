@@ -20,7 +20,7 @@
 
 static void end(Gpu *gpu, Job *job)
 {
-    gpu->jobs_ended++;
+    gpu->jobs_ended += !job->spec.moves;
     job_end(gpu->scheduler, job);
 }
 

@@ -204,7 +204,7 @@ static void add_scheduler(cJSON *reply, const Connection *asker)
     for (unsigned i = 0; i < gpu_count; i++)
         gpus[i] = copy_gpu(&scheduler->gpus[i]);
     list_for_each(job, &scheduler->ended)
-        ended[job->result.status]++;
+        ended[job->result.status] += !job->spec.moves;
     worker_pool_unlock(server->admission.workers);
 
     for (unsigned i = 0; i < gpu_count; i++) {

@@ -84,11 +84,13 @@ void telemetry_record(Telemetry *telemetry, const Submission *submission)
     const Job *job = &submission->job;
     uint64_t stage_ns[STAGE_COUNT];
 
-    if (job->result.status == STATUS_OK)
+    /* A move is nobody's job, and of interest only if it fails. */
+    if (job->result.status == STATUS_OK && !job->spec.moves)
         count_bytes(telemetry, job->spec.record);
-    else if (job->result.status != STATUS_CANCELLED && job->result.status != STATUS_BUSY)
+    if (job->result.status != STATUS_OK && job->result.status != STATUS_CANCELLED &&
+        job->result.status != STATUS_BUSY)
         keep_failure(telemetry, submission);
-    if (!job->result.accepted_ns)
+    if (!job->result.accepted_ns || job->spec.moves)
         return;
 
     submission_stages(submission, stage_ns);

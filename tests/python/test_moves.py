@@ -199,7 +199,26 @@ def test_a_job_leaves_a_gpu_whose_queue_is_longer_than_the_move(gpu):
     assert (out == mixed(0, START, START)).all() and not waiting[-1].done()
 
 
+def test_moves_are_not_counted_as_jobs():
+    with client_of(several(2)) as gpu:
+        resident = gpu.upload(START, device=0)
+        before = gpu.request("status")["jobs"]["ended"]["ok"]
+        for device in 1, 0, 1:
+            gpu.run(hold(InOut(resident), device=device))
+        assert moved_bytes(gpu) >= 3 * START.nbytes
+        assert gpu.request("status")["jobs"]["ended"]["ok"] == before + 3
+
+
 # ---- Waiting for memory
+
+
+@pytest.mark.parametrize("mib", [16, 30])
+def test_a_job_that_is_too_large_only_when_checked_says_so(mib):
+    with client_of(several(1, "quotas.device_memory=48M")) as gpu:
+        resident = gpu.resident(mib * MIB, "u1")
+        gpu.run(hold(In(resident)))
+        with pytest.raises(gpuq.TooLarge, match="that checking or timing it takes"):
+            gpu.run(hold(In(resident), check=True))
 
 
 @simulated
@@ -251,6 +270,18 @@ def test_a_writer_that_crashed_cannot(gpu):
     assert (resident.download() == START).all()
 
 
+def test_a_writer_that_was_refused_is_not_said_to_have_written():
+    daemon = several(1)
+    with client_of(daemon) as gpu:
+        resident = gpu.upload(START)
+        cli(daemon, "drain")
+        assert ending(gpu.submit(mix(resident, START, START))) == "busy"
+        with pytest.raises(gpuq.Interrupted, match="which was to write it and ended as busy"):
+            resident.download()
+        resident.recover()
+        assert (resident.download() == START).all()
+
+
 # ---- Draining
 
 
@@ -274,6 +305,18 @@ def test_a_gpu_that_is_drained_gives_up_its_residents():
         gpu.run(mix(*residents, START))
         cli(daemon, "resume")
         wait_until(lambda: held_bytes(gpu)[1] == 0)
+        assert (residents[0].download() == mixed(START, START + 1, START)).all()
+
+
+def test_the_last_gpu_to_be_drained_spills_its_residents():
+    daemon = several(1)
+    with client_of(daemon) as gpu:
+        residents = [gpu.upload(START, device=0), gpu.upload(START + 1, name="kept")]
+        assert cli(daemon, "drain", "--wait", "--device", "0") == ""
+        assert held_bytes(gpu) == [0]
+        assert (residents[1].download() == START + 1).all()
+        cli(daemon, "resume")
+        gpu.run(mix(*residents, START))
         assert (residents[0].download() == mixed(START, START + 1, START)).all()
 
 
