@@ -65,6 +65,7 @@ static void doubling_clear(Doubling *doubling)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Doubling, doubling_clear)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(gpuq_group, gpuq_group_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(gpuq_event, gpuq_event_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(gpuq_job, gpuq_job_free)
 
 static void test_large_work_is_spread_with_one_callback(void)
@@ -187,6 +188,77 @@ static void test_jobs_after_a_refused_one_are_cancelled(void)
     }
 }
 
+static void test_a_refused_run_leaves_nothing_of_the_last(void)
+{
+    g_auto(Doubling) work = doubling_new(1, 3, 4, ROW_MAJOR);
+
+    for (int is_job_wrong = 0; is_job_wrong < 2; is_job_wrong++) {
+        g_autoptr(gpuq_group) group = gpuq_group_new(client);
+        g_autoptr(gpuq_job) later = gpuq_job_new(client);
+
+        for (int i = 0; i < 2; i++)
+            gpuq_group_matmul(group, 1, &work.a, &work.b, 0, &work.c);
+        assert_ok(gpuq_group_run(group));
+        if (is_job_wrong)
+            gpuq_job_pin(gpuq_group_job(group, 1), "no such GPU");
+        else
+            gpuq_group_matmul(group, 1, &work.a, &work.a, 0, &work.c);
+        g_assert_cmpint(gpuq_group_submit(group, NULL, NULL), ==, GPUQ_INVALID);
+        g_assert_cmpint(gpuq_group_wait(group, -1), ==, GPUQ_INVALID);
+        g_assert_cmpint(gpuq_job_status(gpuq_group_job(group, 0)), ==, GPUQ_CANCELLED);
+        g_assert_cmpint(gpuq_job_status(gpuq_group_job(group, 1)), ==,
+                        is_job_wrong ? GPUQ_INVALID : GPUQ_CANCELLED);
+
+        g_autoptr(gpuq_event) event = gpuq_group_event(group);
+        assert_ok(gpuq_job_after(later, event));
+        assert_ends(gpuq_run(later), GPUQ_INTERRUPTED, "which ended invalid");
+    }
+}
+
+/* The second job is refused as it is submitted, and is itself the writer or comes before it. */
+static void test_a_writer_that_is_never_sent_damages_its_resident(void)
+{
+    g_auto(Doubling) work = doubling_new(1, 3, 4, ROW_MAJOR);
+
+    for (int writer = 1; writer < 3; writer++) {
+        g_auto(gpuq_array) kept = resident_new(&work.a, 0);
+        g_autoptr(gpuq_group) group = gpuq_group_new(client);
+        float first;
+
+        for (int i = 0; i < 3; i++)
+            gpuq_job_matmul(gpuq_group_add(group), 1, &work.a, &work.b, 0,
+                            i == writer ? &kept : &work.c);
+        assert_ok(gpuq_job_after_detached(gpuq_group_job(group, 1), 1));
+        assert_ends(gpuq_group_run(group), GPUQ_INVALID, "must be detached too");
+        assert_ends(gpuq_resident_download(kept.place.resident, 0, &first, sizeof first),
+                    GPUQ_INTERRUPTED, "was to write it");
+        assert_ok(gpuq_resident_recover(kept.place.resident));
+    }
+}
+
+/* The second group's job waits for one job of the first, and not for all of it. */
+static void test_arrays_with_gaps_travel_with_their_own_job(void)
+{
+    g_auto(Doubling) work = doubling_new(1, 3, 4, SCATTERED);
+    g_auto(gpuq_array) again = host_new(GPUQ_F32, 1, 3, 4, SCATTERED);
+    g_autoptr(gpuq_group) first = gpuq_group_new(client);
+    g_autoptr(gpuq_group) second = gpuq_group_new(client);
+
+    gpuq_group_matmul(first, 1, &work.a, &work.b, 0, &work.c);
+    gpuq_group_add(first);
+    gpuq_group_matmul(second, 1, &work.c, &work.b, 0, &again);
+    assert_ok(gpuq_request(client, "{\"op\":\"pause\"}", NULL));
+    assert_ok(gpuq_group_submit(first, NULL, NULL));
+
+    g_autoptr(gpuq_event) event = gpuq_job_event(gpuq_group_job(first, 0));
+    assert_ok(gpuq_job_after(gpuq_group_job(second, 0), event));
+    assert_ok(gpuq_group_submit(second, NULL, NULL));
+    assert_ok(gpuq_request(client, "{\"op\":\"resume\"}", NULL));
+    assert_ok(gpuq_group_wait(second, -1));
+    assert_ok(gpuq_group_wait(first, -1));
+    doubling_check(&(Doubling){work.c, work.b, again});
+}
+
 static void test_an_empty_group_calls_back(void)
 {
     g_autoptr(gpuq_group) group = gpuq_group_new(client);
@@ -293,6 +365,11 @@ int main(int argc, char **argv)
     g_test_add_func("/group/one-failed-part-fails-it", test_one_failed_part_fails_the_group);
     g_test_add_func("/group/wrongly-built-runs-nothing", test_a_wrongly_built_group_runs_nothing);
     g_test_add_func("/group/after-a-refusal", test_jobs_after_a_refused_one_are_cancelled);
+    g_test_add_func("/group/a-refused-run", test_a_refused_run_leaves_nothing_of_the_last);
+    g_test_add_func("/group/an-unsent-writer",
+                    test_a_writer_that_is_never_sent_damages_its_resident);
+    g_test_add_func("/group/gaps-travel-with-their-job",
+                    test_arrays_with_gaps_travel_with_their_own_job);
     g_test_add_func("/group/empty-calls-back", test_an_empty_group_calls_back);
     g_test_add_func("/group/cancel-ends-every-job", test_cancel_ends_every_job);
     g_test_add_func("/group/blocking-in-a-callback", test_blocking_in_a_callback_submits_nothing);

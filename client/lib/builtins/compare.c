@@ -128,8 +128,8 @@ static gpuq_status judge(void *data)
 static void compare_pieces(Cut *cut, FoldPieces pieces, double rtol, double atol,
                            gpuq_comparison *report)
 {
-    Judgement *judgement = group_attach(
-        cut->group, sizeof *judgement + pieces.count * sizeof(gpuq_comparison), NULL, judge);
+    Judgement *judgement =
+        group_attach(cut->group, sizeof *judgement + pieces.count * sizeof(gpuq_comparison), judge);
     gpuq_status status = GPUQ_OK;
 
     if (!judgement)

@@ -15,11 +15,6 @@ typedef struct Room {
     size_t gpu_count, least_bytes, most_bytes;
 } Room;
 
-typedef struct ArrayPacker {
-    Packer packer;
-    gpuq_array array;
-} ArrayPacker;
-
 static Room room_of(const gpuq_group *group)
 {
     const gpuq_client *client = group_client(group);
@@ -122,36 +117,9 @@ void cut_next_lane(Cut *cut)
     cut->lane = (cut->lane + 1) % cut->lane_count;
 }
 
-static void pack(const Packer *packer, void *staged)
-{
-    const gpuq_array *array = &((const ArrayPacker *)packer)->array;
-    gpuq_array packed = array_packed(array, gpuq_in_host(staged));
-
-    array_copy(&packed, array);
-}
-
-static void unpack(const Packer *packer, const void *staged)
-{
-    const gpuq_array *array = &((const ArrayPacker *)packer)->array;
-    gpuq_array packed = array_packed(array, gpuq_in_host(staged));
-
-    array_copy(array, &packed);
-}
-
 gpuq_array cut_bind(Cut *cut, gpuq_job *job, const gpuq_array *array, Use use)
 {
     if (array_span_bytes(array) <= array_bytes(array))
         return plan_bind(job, array, use);
-
-    /* The buffer has the packed size, and the packer alone touches the host's memory. */
-    gpuq_array packed = array_packed(array, array->place);
-    gpuq_array bound = plan_bind(job, &packed, use);
-    ArrayPacker *packer = group_attach(cut->group, sizeof *packer, NULL, NULL);
-    gpuq_buffer *buffer = bound.place.buffer;
-
-    if (packer && buffer) {
-        *packer = (ArrayPacker){{pack, unpack}, *array};
-        buffer->source.packer = buffer->destination.packer = &packer->packer;
-    }
-    return bound;
+    return plan_bind_packed(cut->group, job, array, use);
 }

@@ -317,10 +317,11 @@ static void spread(gpuq_group *group, const Problem *whole, size_t parts)
     for (size_t i = 0; i < parts && status == GPUQ_OK; i++) {
         Problem part = take_part(whole, i, parts);
         bool in_place = array_is_same(&part.a, &part.vectors);
-        part.a = plan_stage(group, &part.a, in_place ? USE_UPDATE : USE_READ);
-        part.values = plan_stage(group, &part.values, USE_WRITE);
-        part.vectors = in_place ? part.a : plan_stage(group, &part.vectors, USE_WRITE);
-        status = group_note(group, add_steps(gpuq_group_add(group), &part));
+        gpuq_job *job = gpuq_group_add(group);
+        part.a = plan_stage(group, job, &part.a, in_place ? USE_UPDATE : USE_READ);
+        part.values = plan_stage(group, job, &part.values, USE_WRITE);
+        part.vectors = in_place ? part.a : plan_stage(group, job, &part.vectors, USE_WRITE);
+        status = group_note(group, add_steps(job, &part));
     }
 }
 

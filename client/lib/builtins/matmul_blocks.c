@@ -197,8 +197,8 @@ void matmul_in_blocks(Cut *cut, Product whole, double alpha, double beta)
 
     size_t layers = blocks.counts.along[AXIS_DEPTH];
     if (is_half(&whole) && layers > 1)
-        blocks.sums = group_attach(
-            cut->group, cut->lane_count * blocks.sums_per_lane * sizeof(float), NULL, NULL);
+        blocks.sums =
+            group_attach(cut->group, cut->lane_count * blocks.sums_per_lane * sizeof(float), NULL);
 
     gpuq_status status = group_note(cut->group, GPUQ_OK);
     for (size_t i = 0; i < count_outputs(&blocks.counts) && status == GPUQ_OK; i++) {

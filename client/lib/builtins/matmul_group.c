@@ -46,11 +46,11 @@ static void spread(gpuq_group *group, const Product *whole, double alpha, double
 
     for (size_t i = 0; i < parts && status == GPUQ_OK; i++) {
         Product part = take_part(*whole, i, parts);
-        gpuq_array left = plan_stage(group, &part.a, USE_READ);
-        gpuq_array right = gpuq_transposed(plan_stage(group, &part.b, USE_READ));
-        gpuq_array out = plan_stage(group, &part.c, beta == 0 ? USE_WRITE : USE_UPDATE);
-        status = group_note(
-            group, gpuq_job_matmul(gpuq_group_add(group), alpha, &left, &right, beta, &out));
+        gpuq_job *job = gpuq_group_add(group);
+        gpuq_array left = plan_stage(group, job, &part.a, USE_READ);
+        gpuq_array right = gpuq_transposed(plan_stage(group, job, &part.b, USE_READ));
+        gpuq_array out = plan_stage(group, job, &part.c, beta == 0 ? USE_WRITE : USE_UPDATE);
+        status = group_note(group, gpuq_job_matmul(job, alpha, &left, &right, beta, &out));
     }
 }
 

@@ -9,10 +9,10 @@
 /* Smaller jobs fit any GPU, and let one's copies overlap another's kernels. */
 #define MAX_PART_BYTES ((size_t)512 << 20)
 
-typedef struct Staging {
-    gpuq_array original, packed;
-    max_align_t memory[];
-} Staging;
+typedef struct ArrayPacker {
+    Packer packer;
+    gpuq_array array;
+} ArrayPacker;
 
 gpuq_status plan_refuse(gpuq_job *job, gpuq_status status)
 {
@@ -116,34 +116,42 @@ size_t plan_parts(const gpuq_group *group, size_t units, size_t size_bytes, size
     return MAX(1, MIN(units, wanted));
 }
 
-static void gather(void *data)
+static void pack(const Packer *packer, void *staged)
 {
-    const Staging *staging = data;
+    const gpuq_array *array = &((const ArrayPacker *)packer)->array;
+    gpuq_array packed = array_packed(array, gpuq_in_host(staged));
 
-    array_copy(&staging->packed, &staging->original);
+    array_copy(&packed, array);
 }
 
-static gpuq_status scatter(void *data)
+static void unpack(const Packer *packer, const void *staged)
 {
-    const Staging *staging = data;
+    const gpuq_array *array = &((const ArrayPacker *)packer)->array;
+    gpuq_array packed = array_packed(array, gpuq_in_host(staged));
 
-    array_copy(&staging->original, &staging->packed);
-    return GPUQ_OK;
+    array_copy(array, &packed);
 }
 
-gpuq_array plan_stage(gpuq_group *group, const gpuq_array *array, Use use)
+gpuq_array plan_bind_packed(gpuq_group *group, gpuq_job *job, const gpuq_array *array, Use use)
 {
-    size_t size_bytes = array_bytes(array);
+    /* The buffer has the packed size, and the packer alone touches the host's memory. */
+    gpuq_array packed = array_packed(array, array->place);
+    gpuq_array bound = plan_bind(job, &packed, use);
+    ArrayPacker *packer = group_attach(group, sizeof *packer, NULL);
+    gpuq_buffer *buffer = bound.place.buffer;
 
-    if (!array->place.host || array_span_bytes(array) <= (use == USE_READ ? 2 : 1) * size_bytes)
-        return *array;
+    if (packer && buffer) {
+        *packer = (ArrayPacker){{pack, unpack}, *array};
+        buffer->source.packer = buffer->destination.packer = &packer->packer;
+    }
+    return bound;
+}
 
-    Staging *staging =
-        group_attach(group, sizeof *staging + size_bytes, use == USE_WRITE ? NULL : gather,
-                     use == USE_READ ? NULL : scatter);
-    if (!staging)
+gpuq_array plan_stage(gpuq_group *group, gpuq_job *job, const gpuq_array *array, Use use)
+{
+    size_t most_span_bytes = (use == USE_READ ? 2 : 1) * array_bytes(array);
+
+    if (!array->place.host || array_span_bytes(array) <= most_span_bytes)
         return *array;
-    staging->original = *array;
-    staging->packed = array_packed(array, gpuq_in_host(staging->memory));
-    return staging->packed;
+    return plan_bind_packed(group, job, array, use);
 }

@@ -64,9 +64,10 @@ View plan_view(const gpuq_array *array);
 /* Into how many jobs to cut work on host arrays, if it has `units` that cannot be cut and moves
  * `size_bytes`, and a job is not worth making for less than `least_bytes`. */
 size_t plan_parts(const gpuq_group *group, size_t units, size_t size_bytes, size_t least_bytes);
-/* For a job of the group to use instead of `array`. If that is host memory with gaps that should
- * not travel, it is a packed copy, made when the group starts and copied back when it succeeds. */
-gpuq_array plan_stage(gpuq_group *group, const gpuq_array *array, Use use);
+/* As plan_bind(), for a job of the group and a host array, of which only the elements travel. */
+gpuq_array plan_bind_packed(gpuq_group *group, gpuq_job *job, const gpuq_array *array, Use use);
+/* For that job to use instead of `array`: the same, unless it has gaps that should not travel. */
+gpuq_array plan_stage(gpuq_group *group, gpuq_job *job, const gpuq_array *array, Use use);
 
 enum {
     PLAN_LEAST_BATCH_BYTES = 16 << 10

@@ -157,7 +157,7 @@ void reduce_in_pieces(Cut *cut, gpuq_reduction reduction, const gpuq_array *x, c
 {
     FoldPieces pieces = fold_cut(cut, x, y);
     Partials *partials =
-        group_attach(cut->group, sizeof *partials + pieces.count * sizeof(Value), NULL, deliver);
+        group_attach(cut->group, sizeof *partials + pieces.count * sizeof(Value), deliver);
     gpuq_reduction per_piece = partial_reduction(reduction);
     gpuq_type partial_type = reduce_widest_result(per_piece, x->type);
     gpuq_status status = GPUQ_OK;

@@ -33,7 +33,7 @@ struct Hold {
     gpuq_event *cause; /* the first of those events to fail */
     gpuq_event *turn;
     ARRAY_OF(gpuq_resident *) residents;
-    bool has_events, has_read_early, is_done;
+    bool has_read_early, is_done;
     HoldQueue *queue;
     Hold *next;
     Watch watches[];

@@ -164,14 +164,13 @@ void group_rewind(gpuq_group *group, GroupMark mark)
     outcome_set(&group->build_error, GPUQ_OK, "");
 }
 
-void *group_attach(gpuq_group *group, size_t size_bytes, void (*before)(void *data),
-                   gpuq_status (*after)(void *data))
+void *group_attach(gpuq_group *group, size_t size_bytes, gpuq_status (*after)(void *data))
 {
     Attachment *attachment = malloc(sizeof *attachment + size_bytes);
 
     if (!attachment)
         return note_out_of_memory(group);
-    *attachment = (Attachment){group->attachments, before, after};
+    *attachment = (Attachment){group->attachments, after};
     group->attachments = attachment;
     return attachment->data;
 }

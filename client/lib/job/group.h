@@ -29,11 +29,10 @@ typedef struct GroupMark {
 GroupMark group_mark(const gpuq_group *group);
 void group_rewind(gpuq_group *group, GroupMark mark);
 
-/* Uncleared memory that lives as long as the group, or NULL after remembering the error. `before`
- * is called with it whenever the group starts, and `after` whenever all its jobs have succeeded;
- * `after` can still fail the group, with error_set(). Either may be NULL. */
-void *group_attach(gpuq_group *group, size_t size_bytes, void (*before)(void *data),
-                   gpuq_status (*after)(void *data));
+/* Uncleared memory that lives as long as the group, or NULL after remembering the error. `after`,
+ * unless it is NULL, is called with it whenever all the group's jobs have succeeded, and can still
+ * fail the group, with error_set(). */
+void *group_attach(gpuq_group *group, size_t size_bytes, gpuq_status (*after)(void *data));
 
 /* Run or submit the group, and free it. */
 gpuq_status group_run_once(gpuq_group *group);

@@ -2,21 +2,11 @@
 #include "client/lib/job/callbacks.h"
 #include "client/lib/job/enqueue.h"
 #include "client/lib/job/group_state.h"
+#include "client/lib/job/hold.h"
 #include "client/lib/transport/lock.h"
 
 #include <string.h>
 
-static void gather(void *data)
-{
-    gpuq_group *group = data;
-
-    for (Attachment *each = group->attachments; each && !group->has_gathered; each = each->next)
-        if (each->before)
-            each->before(each->data);
-    group->has_gathered = true;
-}
-
-/* Each job waits for the group's events, and the first to be let go gathers the inputs of all. */
 static gpuq_status hand_out_events(gpuq_group *group)
 {
     gpuq_status status = GPUQ_OK;
@@ -26,22 +16,45 @@ static gpuq_status hand_out_events(gpuq_group *group)
 
         if (job->is_successor)
             continue;
-        job->on_release = group->after.count > 0 ? gather : NULL;
         for (uint32_t j = 0; j < group->after.count && status == GPUQ_OK; j++)
             status = gpuq_job_after(job, group->after.items[j]);
     }
     return status;
 }
 
+/* For a job that will not be submitted in this run. */
+static void end_unsent(gpuq_job *job)
+{
+    job_clear_result(job);
+    job_note_refusal(job, job_error(job)
+                              ?: error_set(GPUQ_CANCELLED, "its group ended before its turn"));
+}
+
+/* The run ends before it has begun, with gpuq_last_error(), and leaves nothing of the last. */
+static gpuq_status end_unstarted(gpuq_group *group, gpuq_status status)
+{
+    pthread_mutex_lock(&group->lock);
+    outcome_set(&group->outcome, status, gpuq_last_error());
+    group->failed_job_id = 0;
+    pthread_mutex_unlock(&group->lock);
+    for (size_t i = 0; i < group_jobs_to_run(group); i++) {
+        if (job_check_idle(group->jobs[i]) == GPUQ_OK)
+            end_unsent(group->jobs[i]);
+    }
+    return outcome_report(&group->outcome);
+}
+
 static gpuq_status start(gpuq_group *group)
 {
-    gpuq_status status = group_note(group, GPUQ_OK);
+    if (group_check_idle(group))
+        return GPUQ_INVALID;
 
+    gpuq_status status = outcome_report(&group->build_error);
     /* A job that was built wrongly is found before any of the others has run. */
     for (size_t i = 0; status == GPUQ_OK && i < group->job_count; i++)
         status = job_error(group->jobs[i]);
     if (status != GPUQ_OK || (status = hand_out_events(group)))
-        return status;
+        return end_unstarted(group, status);
 
     pthread_mutex_lock(&group->lock);
     group->outstanding = true;
@@ -51,9 +64,6 @@ static gpuq_status start(gpuq_group *group)
     outcome_set(&group->outcome, GPUQ_OK, "");
     pthread_mutex_unlock(&group->lock);
 
-    group->has_gathered = false;
-    if (group->after.count == 0)
-        gather(group);
     events_clear(&group->after);
     return GPUQ_OK;
 }
@@ -132,8 +142,8 @@ static size_t skip_from(gpuq_job *job)
     size_t count = 0;
 
     for (; job; job = job->successor, count++) {
-        job_clear_result(job);
-        job_note_refusal(job, error_set(GPUQ_CANCELLED, "its group ended before its turn"));
+        end_unsent(job);
+        events_clear(&job->after);
     }
     return count;
 }
@@ -186,19 +196,31 @@ static void on_job_end(gpuq_job *job, void *user_data)
     gpuq_group_free(group);
 }
 
+/* Its caller may be told that the group was accepted, and go on to read what the job was to write.
+ */
+static void withdraw(const gpuq_job *job)
+{
+    gpuq_job *withdrawal = NULL;
+
+    if (job_make_withdrawal(job, &withdrawal) == GPUQ_OK && withdrawal)
+        gpuq_submit(withdrawal, NULL, NULL);
+    gpuq_job_free(withdrawal);
+}
+
 /* Counts off the job at `index`, which was refused, and all that will now never be submitted. */
 static bool count_off_refused(gpuq_group *group, size_t index, gpuq_status status)
 {
-    Outcome refusal;
-
-    outcome_set(&refusal, status, gpuq_last_error());
+    /* The others are cancelled first, since a withdrawal may have to wait for their room. */
+    count_off(group, 0, status, 0, gpuq_last_error());
+    for (size_t i = index; index > 0 && i < group_jobs_to_run(group); i++)
+        withdraw(group->jobs[i]);
 
     size_t count = 1 + skip_from(group->jobs[index]->successor);
     for (size_t i = index + 1; i < group_jobs_to_run(group); i++) {
         if (!group->jobs[i]->is_successor)
             count += skip_from(group->jobs[i]);
     }
-    return count_off(group, count, status, 0, refusal.message);
+    return count_off(group, count, GPUQ_OK, 0, "");
 }
 
 /* Submits a job that starts with the group. Once the last of them is submitted, the group may have

@@ -10,7 +10,6 @@
 
 typedef struct Attachment {
     struct Attachment *next;
-    void (*before)(void *data);
     gpuq_status (*after)(void *data);
     max_align_t data[];
 } Attachment;
@@ -33,7 +32,6 @@ struct gpuq_group {
     gpuq_group_callback callback;
     void *user_data;
     Events after;
-    bool has_gathered; /* the library's thread's, while the jobs are held */
 
     pthread_mutex_t lock; /* guards the rest */
     bool outstanding;

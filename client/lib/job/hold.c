@@ -63,14 +63,11 @@ static gpuq_status check_still_wanted(const Hold *hold)
 static gpuq_status read_early_inputs(Hold *hold)
 {
     gpuq_job *job = hold->job;
-    bool gathers = job->on_release && hold->has_events;
 
-    if (hold->has_read_early || !(gathers || job->uses_cuda))
+    if (hold->has_read_early || !job->uses_cuda)
         return GPUQ_OK;
     hold->has_read_early = true;
     client_unlock(hold->client);
-    if (gathers)
-        job->on_release(job->user_data);
 
     gpuq_status status = job_send_cuda(job, false);
     client_lock(hold->client);
@@ -189,13 +186,22 @@ static gpuq_status note_resident(Hold *hold, const gpuq_buffer *buffer)
         return error_no_memory();
     atomic_fetch_add(&buffer->resident->refs, 1);
     hold->residents.items[hold->residents.count++] = buffer->resident;
-    if (buffer->access == ACCESS_READ && buffer->source.size_bytes == 0)
-        return GPUQ_OK;
-    if (!hold->withdrawal && !(hold->withdrawal = gpuq_job_new(hold->client)))
-        return gpuq_last_status();
-    hold->withdrawal->head.flags = RECORD_WITHDRAWN;
-    gpuq_buffer_resident(hold->withdrawal, buffer->resident, GPUQ_WRITE);
-    return job_measure(hold->withdrawal);
+    return GPUQ_OK;
+}
+
+gpuq_status job_make_withdrawal(const gpuq_job *job, gpuq_job **withdrawal)
+{
+    for (uint32_t i = 0; i < job->buffers.count; i++) {
+        const gpuq_buffer *buffer = job->buffers.items[i];
+
+        if (!buffer->resident || (buffer->access == ACCESS_READ && buffer->source.size_bytes == 0))
+            continue;
+        if (!*withdrawal && !(*withdrawal = gpuq_job_new(job->client)))
+            return gpuq_last_status();
+        (*withdrawal)->head.flags = RECORD_WITHDRAWN;
+        gpuq_buffer_resident(*withdrawal, buffer->resident, GPUQ_WRITE);
+    }
+    return *withdrawal ? job_measure(*withdrawal) : GPUQ_OK;
 }
 
 /* The referee's steps are laid out when the job is submitted, over where its buffers are then. */
@@ -222,7 +228,8 @@ gpuq_status hold_prepare(gpuq_job *job)
     hold->refs = 1;
     hold->turn = event_new(job->client);
 
-    gpuq_status status = hold->turn ? GPUQ_OK : gpuq_last_status();
+    gpuq_status status =
+        hold->turn ? job_make_withdrawal(job, &hold->withdrawal) : gpuq_last_status();
     for (uint32_t i = 0; i < job->buffers.count && status == GPUQ_OK; i++) {
         if (job->buffers.items[i]->resident)
             status = note_resident(hold, job->buffers.items[i]);
@@ -249,7 +256,6 @@ void hold_start(gpuq_job *job, size_t staged_bytes)
 
     hold->job = job;
     hold->staged_bytes = staged_bytes;
-    hold->has_events = job->after.count > 0;
     for (uint32_t i = 0; i < job->after.count; i++) {
         *watch = (Watch){.hold = hold};
         event_watch(job->after.items[i], watch++);

@@ -14,6 +14,10 @@ static inline bool job_must_be_held(const gpuq_job *job)
             job_follows_held(job));
 }
 
+/* Without the lock. Makes the job that tells the daemon of a writer which it will never see, and so
+ * damages that one's residents. Leaves `*withdrawal` NULL if it writes none. Free it either way. */
+gpuq_status job_make_withdrawal(const gpuq_job *job, gpuq_job **withdrawal);
+
 /* Without the lock. Gives an idle job its `hold`; frees one that was never started. */
 gpuq_status hold_prepare(gpuq_job *job);
 void hold_discard(Hold *hold);

@@ -108,8 +108,6 @@ struct gpuq_job {
     Referee *referee;
     Events after; /* what its next run waits for */
     ARRAY_OF(StoredDependency) after_stored;
-    /* For a group: called once `after` has happened, before the inputs are read. */
-    void (*on_release)(void *user_data);
     gpuq_job *successor; /* in its group, which submits that once this has ended GPUQ_OK */
     bool is_successor;
     gpuq_status error;
