@@ -347,6 +347,28 @@ static void test_threads_share_a_connection(Fixture *f)
     }
 }
 
+static void test_a_chain_may_be_longer_than_the_bound(Fixture *f)
+{
+    for (int own_loop = 0; own_loop < 2; own_loop++) {
+        g_autoptr(Peer) peer = peer_with(f, 3, own_loop);
+        gpuq_event *previous = NULL;
+        uint32_t value = 0;
+
+        for (int i = 0; i < 20; i++) {
+            g_autoptr(gpuq_job) job = job_increment(peer, &value, 1);
+
+            if (previous)
+                assert_ok(gpuq_job_after(job, previous));
+            gpuq_event_free(previous);
+            assert_ok(gpuq_submit(job, NULL, NULL));
+            previous = gpuq_job_event(job);
+        }
+        gpuq_event_free(previous);
+        assert_ok(gpuq_flush(peer->client));
+        g_assert_cmpuint(value, ==, 20);
+    }
+}
+
 static void *free_job(void *job)
 {
     gpuq_job_free(job);
@@ -445,6 +467,8 @@ int main(int argc, char **argv)
                 test_submit_blocks_at_the_bound_and_cancel_gets_through);
     fixture_add("/threads/abort-cancels-first", NULL, test_abort_cancels_first);
     fixture_add("/threads/share-a-connection", NULL, test_threads_share_a_connection);
+    fixture_add("/threads/a-chain-may-be-longer-than-the-bound", NULL,
+                test_a_chain_may_be_longer_than_the_bound);
     fixture_add("/threads/free-any-handle-in-any-order", NULL,
                 test_any_thread_frees_any_handle_in_any_order);
     fixture_add("/threads/a-cancel-that-races-the-result-ends-the-job-once",

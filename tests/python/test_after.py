@@ -87,6 +87,14 @@ def test_a_writer_that_never_runs_damages_its_resident_in_its_turn(gpu):
     assert reader.result(PATIENCE_S).outputs[0].tolist() == [2] * N
 
 
+def test_recovering_waits_for_a_writer_that_is_held(gpu):
+    y = gpu.upload(ones())
+    writer = gpu.submit(add(ones(), y), after=gpu.submit(nap(timeout=0.2)))
+    y.recover()
+    assert y.download().tolist() == [1] * N
+    assert isinstance(writer.exception(PATIENCE_S), gpuq.Interrupted)
+
+
 def test_built_ins_with_gaps_wait_and_are_waited_for(gpu):
     wide, product = np.zeros((4, 16), "f4"), np.zeros((4, 16), "f4")
     a = np.arange(16, dtype="f4").reshape(4, 4)

@@ -33,6 +33,12 @@ static bool has_room(const gpuq_client *client, const gpuq_job *job, size_t most
              client->staged_bytes + job->staged_bytes <= most_staged_bytes));
 }
 
+/* Only held jobs are in flight, and they may be waiting for a dispatch by this very thread. */
+static bool room_needs_dispatch(const gpuq_client *client)
+{
+    return client->own_loop && client->arrived && client->in_flight <= client->holds;
+}
+
 static gpuq_status await_room(gpuq_job *job, SubmitMode mode, size_t most_staged_bytes)
 {
     gpuq_client *client = job->client;
@@ -49,7 +55,8 @@ static gpuq_status await_room(gpuq_job *job, SubmitMode mode, size_t most_staged
     waiter_begin(client, &waiter, &client->in_flight, NEVER_NS);
     /* Room is made by whoever finishes jobs, and that thread is reading already. */
     waiter.passive = true;
-    while ((status = job_check_wanted(job)) == GPUQ_OK && !has_room(client, job, most_staged_bytes))
+    while ((status = job_check_wanted(job)) == GPUQ_OK &&
+           !has_room(client, job, most_staged_bytes) && !room_needs_dispatch(client))
         waiter_pause(client, &waiter);
     waiter_end(client, &waiter);
     return status;

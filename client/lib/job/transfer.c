@@ -1,7 +1,9 @@
 /* Blocking transfers to, from and between residents, which are ordinary jobs, and recovering one.
  * Any thread calls it, but not from a callback. */
 #include "client/lib/job/callbacks.h"
+#include "client/lib/job/event.h"
 #include "client/lib/transport/call.h"
+#include "client/lib/transport/lock.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -133,9 +135,28 @@ gpuq_status gpuq_resident_copy(gpuq_resident *to, size_t to_offset, gpuq_residen
     return status;
 }
 
+/* Returns once the daemon has heard of every job on the resident that is held here now. */
+static gpuq_status await_held_jobs(const gpuq_resident *resident)
+{
+    client_lock(resident->client);
+    gpuq_event *turn = event_ref(resident->line->turn);
+    client_unlock(resident->client);
+    if (!turn)
+        return GPUQ_OK;
+
+    gpuq_job *empty = gpuq_job_new(resident->client);
+    gpuq_status status = empty ? gpuq_job_after(empty, turn) : error_no_memory();
+    /* It matters only when this job ends, not how. */
+    if (status == GPUQ_OK)
+        gpuq_run(empty);
+    gpuq_job_free(empty);
+    gpuq_event_free(turn);
+    return status;
+}
+
 gpuq_status gpuq_resident_recover(gpuq_resident *resident)
 {
-    gpuq_status status = check_range(resident, 0, 0, __func__);
+    gpuq_status status = check_range(resident, 0, 0, __func__) ?: await_held_jobs(resident);
 
     if (status != GPUQ_OK)
         return status;
