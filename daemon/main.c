@@ -8,6 +8,7 @@
 #include "daemon/executor/copier.h"
 #include "daemon/executor/executor.h"
 #include "daemon/modules/compilers.h"
+#include "daemon/server/accept.h"
 #include "daemon/server/exit_monitor.h"
 #include "daemon/server/loop.h"
 
@@ -272,7 +273,7 @@ static void turn_clients_away(const Flags *flags, const GError *error)
     g_autofree char *reason = g_strconcat("the daemon could not start: ", error->message, NULL);
 
     if (flags->passed_fd >= 0)
-        server_turn_away(flags->passed_fd, reason);
+        accept_turn_away(flags->passed_fd, STATUS_INTERRUPTED, reason);
 }
 
 static bool run(Config *config, const Flags *flags, GError **error)

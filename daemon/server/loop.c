@@ -5,6 +5,7 @@
 #include "daemon/admission/names.h"
 #include "daemon/base/error.h"
 #include "daemon/base/list.h"
+#include "daemon/server/accept.h"
 #include "daemon/server/channel.h"
 #include "daemon/server/connections.h"
 #include "daemon/server/drain.h"
@@ -16,10 +17,8 @@
 #include "daemon/server/usage.h"
 #include "daemon/server/vigil.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 /* While it spins on the rings, the loop still looks at its sockets: after the first of these if it
@@ -29,48 +28,8 @@
 /* With more jobs than this about, and for a while afterwards, the loop has enough to do itself. */
 #define STAND_IN_JOBS 24
 #define STAND_IN_PAUSE_NS NS_PER_MS
-#define ACCEPTS_PER_TURN 64
-#define ACCEPT_RETRY_MS 100
 /* How long a stopping daemon waits for clients to make room for their last results. */
 #define LAST_RESULTS_MS 1000
-
-/* ---- Accepting ------------------------------------------------------------------------------ */
-
-void server_turn_away(int listening_fd, const char *reason)
-{
-    for (int i = 0; i < SOMAXCONN; i++) {
-        int fd = accept4(listening_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-        if (fd < 0)
-            return;
-        connection_refuse(fd, STATUS_INTERRUPTED, reason);
-        close(fd);
-    }
-}
-
-static void on_listening(uv_poll_t *poll, int status, int events);
-
-static void listen_again(uv_timer_t *timer)
-{
-    uv_poll_start(&((Server *)timer->loop->data)->listening, UV_READABLE, on_listening);
-}
-
-static void on_listening(uv_poll_t *poll, int status G_GNUC_UNUSED, int events G_GNUC_UNUSED)
-{
-    Server *server = poll->loop->data;
-
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        int fd = accept4(server->listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-        if (fd < 0 && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
-            uv_poll_stop(poll);
-            uv_timer_start(&server->accept_timer, listen_again, ACCEPT_RETRY_MS, 0);
-        }
-        if (fd < 0)
-            return;
-        connection_accept(server, fd);
-    }
-}
 
 /* ---- Stopping ------------------------------------------------------------------------------- */
 
@@ -111,8 +70,7 @@ static void begin_stop(Server *server, const char *reason)
     server->phase = SERVER_FINISHING;
     server->admission.stopping = true;
     detached_stop(server->detached, false);
-    uv_timer_stop(&server->accept_timer);
-    uv_poll_stop(&server->listening);
+    accept_stop(server);
     listener_close(server->listener);
     uv_timer_start(&server->stop_timer, abort_jobs, server->config->grace_ns / NS_PER_MS, 0);
 }
@@ -356,7 +314,7 @@ static void start_handles(Server *server)
     uv_signal_start(&server->interrupt, on_signal, SIGINT);
     supervision_init(server);
     uv_poll_init(loop, &server->listening, server->listener->fd);
-    uv_poll_start(&server->listening, UV_READABLE, on_listening);
+    accept_start(server);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused G_GNUC_UNUSED)

@@ -6,5 +6,3 @@
 
 /* Serves until told to stop. */
 bool server_run(const ServerSpec *spec, GError **error);
-/* For a daemon that cannot start: gives `reason` to each client that waits at the socket. */
-void server_turn_away(int listening_fd, const char *reason);

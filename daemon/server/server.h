@@ -41,6 +41,7 @@ typedef struct {
     uv_prepare_t before_poll;
     uv_signal_t terminate, interrupt, hangup;
     uv_timer_t timers_wakeup, stop_timer, accept_timer, heartbeat;
+    int spare_fd; /* given up to tell clients that there is no other; or -1 */
     Timers timers;
 
     ExitMonitor exit_monitor;

@@ -1,9 +1,11 @@
 """The daemon runs short of something, or something is taken from under it."""
 
+import contextlib
 import os
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -44,6 +46,24 @@ def test_with_no_descriptor_left_one_allocation_is_refused():
         resource.prlimit(pid, limit, usual)
         assert running.result(PATIENCE_S).ok
         assert gpu.empty(64 << 20, "u1").size
+
+
+def test_with_no_descriptor_left_a_new_connection_is_told_so():
+    with Daemon() as daemon, gpuq.connect(daemon.socket) as gpu:
+        gpu.run(small())
+        pid, limit = daemon.process.pid, resource.RLIMIT_NOFILE
+        usual = resource.prlimit(pid, limit)
+        most = max(map(int, os.listdir(f"/proc/{pid}/fd"))) + 1
+        resource.prlimit(pid, limit, (most, usual[1]))
+        with contextlib.ExitStack() as stack:
+            # Each takes a descriptor of the daemon's until it says hello, which it never does.
+            for _ in range(most):
+                stack.enter_context(socket.socket(socket.AF_UNIX)).connect(daemon.socket)
+            with pytest.raises(gpuq.Busy, match="descriptors"):
+                gpuq.connect(daemon.socket)
+            resource.prlimit(pid, limit, usual)
+        with gpuq.connect(daemon.socket) as other:
+            assert other.run(small()).ok
 
 
 @pytest.mark.skipif(ON_GPU, reason="only a simulated GPU can be made to fail")
