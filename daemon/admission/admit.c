@@ -351,7 +351,7 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
     return submission;
 }
 
-bool submission_check(Client *client, Record *record, char **kernel, GError **error)
+bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gpus, GError **error)
 {
     Submission *submission = g_new(Submission, 1);
 
@@ -360,6 +360,7 @@ bool submission_check(Client *client, Record *record, char **kernel, GError **er
 
     bool ok = resolve(submission, error);
     *kernel = g_strdup(submission_kernel(submission));
+    *gpus = submission->job.gpus;
     submission->job.spec.record = NULL;
     submission_free(submission);
     return ok;

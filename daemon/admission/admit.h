@@ -13,5 +13,6 @@ Submission *submission_submit(Client *client, const void *record, size_t size_by
 Submission *submission_submit_as(Client *client, uint64_t id, const void *record, size_t size_bytes,
                                  SubmissionDone done, void *data);
 /* Whether a record that is private and sound would be accepted, quotas on queued jobs aside. Either
- * way, `kernel` receives a copy of what submission_kernel() would say. */
-bool submission_check(Client *client, Record *record, char **kernel, GError **error);
+ * way, `kernel` receives a copy of what submission_kernel() would say, and `gpus` those that could
+ * run it. */
+bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gpus, GError **error);

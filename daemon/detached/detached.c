@@ -95,6 +95,11 @@ DetachedTable *detached_new(Admission *admission)
     return table;
 }
 
+void detached_reload(DetachedTable *table)
+{
+    feeders_retry_held(table);
+}
+
 void detached_stop(DetachedTable *table, bool running_too)
 {
     table->stopping = true;

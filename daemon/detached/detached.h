@@ -10,6 +10,8 @@ typedef struct DetachedTable DetachedTable;
 /* Opens the store if there is one, which blocks, and so is done before clients are served. A store
  * that cannot be used costs only detached jobs. */
 DetachedTable *detached_new(Admission *admission);
+/* Call it when the settings have been reloaded. */
+void detached_reload(DetachedTable *table);
 /* Jobs that have not started stay in the store; with `running_too`, so do the rest. */
 void detached_stop(DetachedTable *table, bool running_too);
 /* A result that the disk has refused is not tried again from here on. */

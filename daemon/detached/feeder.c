@@ -186,7 +186,7 @@ static void run_give_up(Run *run, const GError *error)
     if (entry && run->region)
         count_attempt(run, -1);
     if (entry && error && error->code != STATUS_BUSY) {
-        entry_hold(entry, g_error_copy(error));
+        entry_hold(entry, g_error_new_literal(GPUQD_ERROR, STATUS_INTERRUPTED, error->message));
     } else if (entry) {
         if (error)
             g_debug("job %" PRIu64 " waits: %s", entry->job.id, error->message);
@@ -207,6 +207,12 @@ static void end_as_submission(Run *run, const Submission *submission)
                  ok ? asset_ref(run->region) : NULL);
 }
 
+static char *describe_expiry(const StoredJob *job)
+{
+    return g_strdup_printf("the job did not start within its limit of %" PRId64 " ms in the queue",
+                           job->queue_limit_ms);
+}
+
 static void on_submission_done(Submission *submission)
 {
     Run *run = submission->data;
@@ -214,6 +220,14 @@ static void on_submission_done(Submission *submission)
     bool put_off =
         status == STATUS_BUSY || (status == STATUS_INTERRUPTED && run->feeder->table->stopping);
 
+    /* The submission had only what was left of the limit. */
+    if (status == STATUS_EXPIRED) {
+        g_free(submission->job.result.message);
+        submission->job.result.message = describe_expiry(&run->job);
+    }
+    /* It did start in time, though this run will not be counted. */
+    if (run->entry && put_off && submission->job.result.sent_ns)
+        run->entry->job.queue_limit_ms = run->job.queue_limit_ms = 0;
     if (run->entry && !put_off)
         end_as_submission(run, submission);
     submission_free(submission);
@@ -419,9 +433,7 @@ static int compare_entries(const void *a, const void *b, void *unused G_GNUC_UNU
 static void on_queue_limit(void *data)
 {
     Entry *entry = data;
-    g_autofree char *message =
-        g_strdup_printf("the job did not start within its limit of %" PRId64 " ms in the queue",
-                        entry->job.queue_limit_ms);
+    g_autofree char *message = describe_expiry(&entry->job);
 
     if (!entry->table->stopping)
         feeder_end(entry, STATUS_EXPIRED, message, NULL);
@@ -472,15 +484,30 @@ static bool is_free_to_run(Entry *entry)
     return false;
 }
 
+static void try_again(Entry *entry)
+{
+    entry->table->held -= entry->state == ENTRY_HELD;
+    g_clear_error(&entry->trouble);
+    feeder_add(entry);
+}
+
 static void unblock(void *data)
 {
     Entry *entry = data;
 
-    if (!entry->blocker || entry->table->stopping)
-        return;
-    entry->table->held -= entry->state == ENTRY_HELD;
-    g_clear_error(&entry->trouble);
-    feeder_add(entry);
+    if (entry->blocker && !entry->table->stopping)
+        try_again(entry);
+}
+
+/* Oldest first, so that each finds those that it runs after already let go. */
+void feeders_retry_held(DetachedTable *table)
+{
+    Entry *entry;
+
+    list_for_each(entry, &table->open) {
+        if (entry->state == ENTRY_HELD && !table->stopping)
+            try_again(entry);
+    }
 }
 
 static void feeder_add(Entry *entry)

@@ -11,6 +11,8 @@ void feeder_adopt(DetachedTable *table, const StoredJob *job);
 void feeder_end(Entry *entry, Status status, const char *message, Request *request);
 /* The GPU's UUID if the job is known to be running, or else NULL. */
 const char *feeder_running_on(const Entry *entry);
+/* The settings have changed, so a job that is held may now be able to run. */
+void feeders_retry_held(DetachedTable *table);
 void feeders_stop(DetachedTable *table, bool running_too);
 /* With the scheduler's lock, just before the process ends: records the job that is to blame. */
 void feeders_record_culprit(DetachedTable *table);

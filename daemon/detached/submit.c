@@ -23,6 +23,7 @@ typedef struct {
     const char *key, *note; /* the request's */
     Record *record;
     char *kernel;
+    GpuMask gpus;       /* that could run it */
     GArray *parts;      /* in the client's memory */
     GPtrArray *regions; /* that they are in */
     Charge charge;
@@ -105,7 +106,8 @@ static bool check_record(NewJob *new_job, size_t size_bytes, GError **error)
                         "detached job cannot use it",
                         i);
     }
-    return submission_check(new_job->request->client, record, &new_job->kernel, error);
+    return submission_check(new_job->request->client, record, &new_job->kernel, &new_job->gpus,
+                            error);
 }
 
 static void add_part(NewJob *new_job, Part part, Asset *region)
@@ -194,17 +196,17 @@ static void gather(NewJob *new_job)
 }
 
 /* A stored job can name one GPU or none, so that of a client which is limited to some is pinned to
- * one of them. A repeated key must choose the same. Returns -1 if the client is not limited. */
+ * one of them. Returns -1 if the client is not limited. */
 static int choose_among_clients_gpus(const NewJob *new_job)
 {
     const Client *client = new_job->request->client;
-    GpuMask gpus = client->gpus;
-    unsigned count = __builtin_popcountll(gpus);
-    uint64_t turn = new_job->key ? g_str_hash(new_job->key) : client->admission->last_job_id;
+    const Admission *admission = client->admission;
+    GpuMask undrained = new_job->gpus & ~admission->draining_gpus ?: new_job->gpus;
+    GpuMask gpus = undrained & admission_open_gpus(admission) ?: undrained;
 
-    if (count == client->admission->devices->count)
+    if ((unsigned)__builtin_popcountll(client->gpus) == admission->devices->count)
         return -1;
-    for (unsigned skipped = 0; skipped < turn % count; skipped++)
+    for (uint64_t turn = admission->last_job_id % __builtin_popcountll(gpus); turn > 0; turn--)
         gpus &= gpus - 1;
     return __builtin_ctzll(gpus);
 }
@@ -221,6 +223,7 @@ static void describe(NewJob *new_job)
                                .priority = record->priority,
                                .is_private = client->is_private,
                                .simulated = admission->config->simulate > 0,
+                               .is_device_chosen = record->device < 0,
                                .kernel = g_ref_string_new_intern(kernel),
                                .key = new_job->key ? g_ref_string_new(new_job->key) : NULL,
                                .submitted_ms = wall_clock_ms(),

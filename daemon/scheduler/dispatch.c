@@ -232,12 +232,19 @@ static OfferAnswer weigh_memory(Round *round, ExecutorState *executor, Job *job)
     Gpu *gpu = round->gpu;
     /* After a shortage, even a job with no buffers of its own waits for a fresh measurement. */
     uint64_t needed_bytes = MAX(job->spec.device_bytes, job->shortages ? LEDGER_GRAIN_BYTES : 0);
+    uint64_t quota_bytes = account_device_quota(gpu->scheduler, job->spec.entity->account);
 
+    if (job->spec.device_bytes > quota_bytes) {
+        job_set_result(job, STATUS_TOO_LARGE,
+                       "the job needs %" PRIu64
+                       " bytes, and quotas.device_memory has been lowered to %" PRIu64,
+                       job->spec.device_bytes, quota_bytes);
+        return OFFER_TAKE;
+    }
     if (needed_bytes > 0 && round->reserved_bytes > 0 && !may_pass(round, needed_bytes))
         return wait_for_memory(round, job);
     if (job->spec.device_bytes > 0 &&
-        job->spec.entity->account->device_bytes + job->spec.device_bytes >
-            account_device_quota(gpu->scheduler, job->spec.entity->account)) {
+        job->spec.entity->account->device_bytes + job->spec.device_bytes > quota_bytes) {
         gpu_check_by(gpu, round->now_ns + QUOTA_RETRY_NS);
         return wait_for_memory(round, job);
     }

@@ -46,8 +46,10 @@ static void on_hangup(uv_signal_t *handle, int number G_GNUC_UNUSED)
     if (server->phase >= SERVER_FINISHING || !server->admission.workers)
         return;
     service_notify("RELOADING=1\nMONOTONIC_USEC=%" PRId64, g_get_monotonic_time());
-    if (server->spec->reload(server->spec->data))
+    if (server->spec->reload(server->spec->data)) {
         admission_reload(&server->admission);
+        detached_reload(server->detached);
+    }
     service_notify("READY=1");
 }
 

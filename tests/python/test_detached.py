@@ -1,10 +1,13 @@
 """Detached jobs, from Python."""
 
+import contextlib
+import sqlite3
+
 import gpuq
 import ml_dtypes
 import numpy as np
 import pytest
-from support import CRASH, FILL, PATIENCE_S, Daemon, fill, nap
+from support import CRASH, FILL, PATIENCE_S, Daemon, fill, nap, wait_until, wait_until_running
 
 
 def test_a_built_in_outlives_its_client_and_its_daemon():
@@ -55,3 +58,37 @@ def test_errors_are_raised(gpu):
         gpu.detach(gpuq.Job(gpuq.Reduce("sum", gpu.resident(4, "i4"))))
     with pytest.raises(gpuq.Invalid, match="to run after"):
         gpu.detach(nap(), after=[10**9])
+
+
+@pytest.mark.parametrize("compare", [{}, {"compare": np.array_equal}])
+def test_a_comparison_is_refused_and_not_dropped(gpu, compare):
+    out = gpuq.Out(np.zeros(4, "i4"), expect=np.full(4, 7, "i4"), **compare)
+    with pytest.raises(gpuq.Invalid, match="compared with expected values"):
+        gpu.detach(FILL.job(out, np.int32(1), grid=1, block=4))
+
+
+def test_a_job_that_had_started_does_not_expire_after_an_orderly_stop():
+    with Daemon(flags=["--set", "daemon.grace=1ms"]) as daemon:
+        with gpuq.connect(daemon.socket) as gpu:
+            gpu.run(nap(0.001))
+            stored = gpu.detach(nap(queue_limit=600))
+            wait_until_running(gpu)
+        daemon.process.terminate()
+        daemon.process.wait()
+        with contextlib.closing(sqlite3.connect(f"{daemon.folder.name}/jobs.db")) as store, store:
+            store.execute("UPDATE jobs SET submitted_ms = submitted_ms - 3600000")
+        daemon.start()
+        with gpuq.connect(daemon.socket) as gpu:
+            wait_until(lambda: gpu.open_detached(stored.id).done() or is_running(gpu))
+            assert gpu.open_detached(stored.id).cancel()
+
+
+def is_running(gpu):
+    return gpu.request("status")["jobs"]["running"] > 0
+
+
+def test_a_job_that_expires_names_its_whole_limit():
+    with Daemon() as daemon, gpuq.connect(daemon.socket) as gpu:
+        gpu.request("pause")
+        with pytest.raises(gpuq.Expired, match="its limit of 500 ms"):
+            gpu.detach(nap(queue_limit=0.5)).result(PATIENCE_S)

@@ -11,6 +11,7 @@ import time
 import gpuq
 import numpy as np
 import pytest
+from support import FILL as FILL_KERNEL
 from support import (
     HERE,
     ON_GPU,
@@ -105,12 +106,49 @@ def test_one_users_quotas_replace_the_usual_ones_and_are_reloaded(start, tmp_pat
     with pytest.raises(gpuq.TooLarge, match="device_memory"):
         gpu.resident(8 << 20, "u1")
 
-    settings.write_text(usual)
-    machine.process.send_signal(signal.SIGHUP)
-    wait_until(lambda: "reloaded" in machine.log.read_text())
+    reload(machine, settings, usual)
     gpu.resident(8 << 20, "u1")
     with pytest.raises(gpuq.TooLarge, match="max_timeout"):
         gpu.run(small(timeout=600))
+
+
+def reload(machine, settings, text):
+    reloads = machine.log.read_text().count("reloaded")
+    settings.write_text(text)
+    machine.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: machine.log.read_text().count("reloaded") > reloads)
+
+
+def large(mib):
+    return FILL_KERNEL.job(gpuq.Out(np.zeros(mib << 18, "i4")), np.int32(1), grid=1, block=1)
+
+
+def test_a_queued_job_that_is_past_a_lowered_quota_ends(start, tmp_path):
+    (settings := tmp_path / "gpuqd.conf").touch()
+    machine, gpu = start("--config", str(settings))
+    machine.gpuq("pause")
+    too_large, fitting = gpu.submit(large(20)), gpu.submit(large(4))
+    wait_until(lambda: len(jobs(gpu)) == 2)
+    reload(machine, settings, f"[quotas.{os.getuid()}]\ndevice_memory = 8M\n")
+    machine.gpuq("resume")
+    with pytest.raises(gpuq.TooLarge, match="device_memory has been lowered"):
+        too_large.result(PATIENCE_S)
+    assert fitting.result(PATIENCE_S).ok
+
+
+def test_stored_jobs_are_held_only_while_their_quota_is_lowered(start, tmp_path):
+    (settings := tmp_path / "gpuqd.conf").touch()
+    machine, gpu = start("--config", str(settings))
+    machine.gpuq("pause")
+    first = gpu.detach(large(20), after=gpu.detach(small()))
+    second = gpu.detach(small(), after=first)
+    reload(machine, settings, "[quotas]\npinned_memory = 16M\n")
+    machine.gpuq("resume")
+    for stored in first, second:
+        with pytest.raises(gpuq.Interrupted, match="is held"):
+            stored.result(PATIENCE_S)
+    reload(machine, settings, "")
+    assert second.result(PATIENCE_S).ok and first.result(PATIENCE_S).ok
 
 
 @pytest.mark.parametrize(
@@ -251,6 +289,18 @@ def test_a_client_can_be_limited_to_some_gpus(start):
     with pytest.raises(gpuq.Invalid, match="no GPU"):
         gpuq.connect(machine.socket, devices="0,7")
     assert machine.ask("wait", machine.submit(GPUQ_DEVICES=second))["device"] == second
+
+
+def test_its_detached_jobs_go_to_one_of_them_that_can_take_them(start):
+    machine, gpu = start("--simulate", "3", "--simulate-memory", "64M,256M,256M", devices=[0, 1])
+    second = gpu.devices[1].uuid
+    for key in "ab":
+        assert gpu.detach(large(60), key=key).result(PATIENCE_S).device == second
+    before = [gpu.detach(small(), key=key).id for key in "cd"]
+    machine.gpuq("drain", "--device=0", "--wait")
+    for key in "ef":
+        assert gpu.detach(small(), key=key).result(PATIENCE_S).device == second
+    assert [gpu.detach(small(), key=key).id for key in "cd"] == before
 
 
 def test_cuda_visible_devices_is_mentioned_where_it_would_have_mattered(start, monkeypatch):

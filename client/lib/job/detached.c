@@ -123,9 +123,10 @@ gpuq_status gpuq_detach(gpuq_job *job, const char *key, const char *note, uint64
         return error_set(GPUQ_INVALID, "a detached job can run only after other detached jobs");
     if (has_cuda_ends(job))
         return error_set(GPUQ_INVALID, "a detached job cannot use this process's CUDA memory");
-    if (job->expects || job->head.repeats > 0)
-        return error_set(GPUQ_INVALID,
-                         "a detached job cannot be timed, or compared with expected values");
+    if (job->expects || job->judged || job->head.repeats > 0)
+        return error_set(
+            GPUQ_INVALID,
+            "a detached job cannot be timed, judged, or compared with expected values");
 
     gpuq_client *client = job->client;
     gpuq_status status = job_measure(job);

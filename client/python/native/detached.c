@@ -37,6 +37,10 @@ PyObject *task_detach(PyObject *object, PyObject *args)
     Excursion away;
     uint64_t id;
 
+    if (self->verifiers) {
+        raise_status(GPUQ_INVALID, "a detached job cannot be compared with expected values");
+        return NULL;
+    }
     if (!PyArg_ParseTuple(args, "zs", &key, &note) || !excursion_begin(&away, self->connection) ||
         !excursion_end(&away, gpuq_detach(self->job, key, note, &id)))
         return NULL;

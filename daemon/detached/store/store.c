@@ -174,7 +174,7 @@ static GChecksum *digest_new(const StoredJob *job)
     GChecksum *digest = g_checksum_new(G_CHECKSUM_SHA256);
 
     g_checksum_update(digest, (const guchar *)(job->is_private ? "private " : "shared "), -1);
-    g_checksum_update(digest, (const guchar *)job->device, -1);
+    g_checksum_update(digest, (const guchar *)(job->is_device_chosen ? "" : job->device), -1);
     return digest;
 }
 
@@ -243,9 +243,15 @@ static bool change(Store *store, const char *sql, uint64_t id, int64_t second, i
 
 bool store_count(Store *store, const StoredJob *job, GError **error)
 {
-    bool ok = database_begin(store, error) &&
-              change(store, "UPDATE jobs SET loads = ?2, runs = ?3 WHERE id = ?1", job->id,
-                     job->loads, job->runs, error);
+    bool ok =
+        database_begin(store, error) &&
+        database_run(
+            store,
+            database_prepare(store, error,
+                             "UPDATE jobs SET loads = ?, runs = ?, queue_limit_ms = ? WHERE id = ?",
+                             "iiii", (int64_t)job->loads, (int64_t)job->runs, job->queue_limit_ms,
+                             job->id),
+            error);
 
     return database_end(store, ok, error);
 }

@@ -28,7 +28,7 @@ bool store_find(Store *store, const StoredJob *job, const char *key, const GArra
                 uint64_t *id, GError **error);
 bool store_add(Store *store, const StoredJob *job, const char *key, const GArray *parts,
                GError **error);
-/* Writes the job's `loads` and `runs`. */
+/* Writes the job's `loads`, `runs` and `queue_limit_ms`. */
 bool store_count(Store *store, const StoredJob *job, GError **error);
 /* Replaces the job's record, modules and inputs with `parts`, and writes its `ended_ms` and
  * `stored_bytes`. */

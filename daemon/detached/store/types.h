@@ -32,6 +32,7 @@ typedef struct {
     int32_t priority;
     bool is_private, simulated;
     char device[UUID_TEXT_BYTES]; /* the GPU that it is pinned to, or empty */
+    bool is_device_chosen;        /* by the daemon, so a repeat may have another; not stored */
     GRefString *kernel;
     GRefString *key;    /* or NULL */
     GArray *after;      /* of Dependency, until it has ended; or NULL */
