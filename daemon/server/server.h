@@ -27,7 +27,7 @@ typedef enum {
     SERVER_CLOSING,   /* clients are reading their last results */
 } ServerPhase;
 
-typedef struct {
+typedef struct Server {
     const ServerSpec *spec;
     const Config *config;
     const DeviceList *devices;
