@@ -2,7 +2,8 @@
  *
  * A path need not be UTF-8, so it is percent-encoded. A header is in base64. An array that goes to
  * an archive has none, but adds "archive" (the extension), "type", "shape" and perhaps "member".
- * A job with --after adds "gpuq_after", an array of those ids. */
+ * A job with --after adds "gpuq_earlier", even if it is empty: the "path", "member" and "job" of
+ * each file that the jobs before it write, since those may leave the store before it does. */
 #include "note.h"
 
 #include "number.h"
@@ -45,10 +46,8 @@ char *note_new(const JobSpec *spec)
         cJSON_AddItemToArray(files, file);
     }
 
-    const GArray *ids = spec->predecessors.ids;
-    cJSON *after = ids->len ? cJSON_AddArrayToObject(note, "gpuq_after") : NULL;
-    for (unsigned i = 0; i < ids->len; i++)
-        cJSON_AddItemToArray(after, cJSON_CreateNumber((double)g_array_index(ids, uint64_t, i)));
+    if (spec->predecessors.ids->len > 0)
+        cJSON_AddItemToObject(note, "gpuq_earlier", predecessors_to_json(&spec->predecessors));
     return cJSON_PrintUnformatted(note);
 }
 
@@ -94,31 +93,7 @@ static bool fetch_file(const cJSON *file, const gpuq_result *result, gpuq_client
     return true;
 }
 
-GHashTable *note_writers_new(void)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-}
-
-static bool is_superseded(GHashTable *writers, const cJSON *file, uint64_t id)
-{
-    const uint64_t *writer = g_hash_table_lookup(writers, member_text(file, "path"));
-
-    return writer && *writer > id;
-}
-
-static void remember_writer(GHashTable *writers, const cJSON *note, uint64_t id)
-{
-    const cJSON *file;
-
-    cJSON_ArrayForEach(file, member(note, "gpuq_files")) {
-        if (!is_superseded(writers, file, id))
-            g_hash_table_insert(writers, g_strdup(member_text(file, "path")),
-                                g_memdup2(&id, sizeof id));
-    }
-}
-
-bool note_write_files(uint64_t id, const gpuq_result *result, gpuq_client *client,
-                      GHashTable *writers, bool sync, GError **error)
+bool note_write_files(const gpuq_result *result, gpuq_client *client, bool sync, GError **error)
 {
     g_autoptr(cJSON) note = cJSON_Parse(gpuq_result_note(result));
     g_autoptr(GArray) memories = g_array_new(false, true, sizeof(Memory));
@@ -127,16 +102,10 @@ bool note_write_files(uint64_t id, const gpuq_result *result, gpuq_client *clien
 
     g_array_set_clear_func(memories, (GDestroyNotify)memory_clear);
     cJSON_ArrayForEach(file, member(note, "gpuq_files")) {
-        if (is_superseded(writers, file, id))
-            continue;
         g_array_set_size(memories, memories->len + 1);
         if (!fetch_file(file, result, client, outputs,
                         &g_array_index(memories, Memory, memories->len - 1), error))
             return false;
     }
-    if (!outputs_write(outputs, error))
-        return false;
-    if (member(note, "gpuq_after"))
-        remember_writer(writers, note, id);
-    return !sync || outputs_sync(outputs, error);
+    return outputs_write(outputs, error) && (!sync || outputs_sync(outputs, error));
 }

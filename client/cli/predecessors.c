@@ -6,6 +6,9 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+/* So that the notes of a chain which never ends do not grow for ever. */
+#define MOST_EARLIER_FILES 1000
+
 static void promise_clear(void *data)
 {
     Promise *promise = data;
@@ -81,22 +84,38 @@ static bool add_promises(Predecessors *predecessors, uint64_t id, const cJSON *n
     return true;
 }
 
-static void add_id(GArray *ids, uint64_t id)
+/* Each counts as gone, unless its job turns out to be stored. */
+static void add_earlier_promises(Predecessors *predecessors, const cJSON *note, GArray *ids)
 {
-    for (unsigned i = 0; i < ids->len; i++) {
-        if (g_array_index(ids, uint64_t, i) == id)
-            return;
+    const cJSON *file;
+
+    cJSON_ArrayForEach(file, member(note, "gpuq_earlier")) {
+        Promise promise = {.job =
+                               (uint64_t)CLAMP(member_number(file, "job"), 0, (double)MAX_JOB_ID),
+                           .path = g_uri_unescape_string(member_text(file, "path"), NULL),
+                           .member = g_strdup(cJSON_GetStringValue(member(file, "member"))),
+                           .is_gone = true};
+        unsigned at = 0;
+
+        g_array_append_val(predecessors->promises, promise);
+        while (at < ids->len && g_array_index(ids, uint64_t, at) != promise.job)
+            at++;
+        if (at == ids->len)
+            g_array_append_val(ids, promise.job);
     }
-    g_array_append_val(ids, id);
 }
 
-/* Adds that job's own predecessors to `ids`. */
-static bool fetch_one(Predecessors *predecessors, Command *command, uint64_t id, GArray *ids,
-                      GError **error)
+static cJSON *ask_about(Command *command, uint64_t id, GError **error)
 {
     g_autofree char *message = g_strdup_printf("{\"op\":\"outputs\",\"job\":%" PRIu64 "}", id);
-    g_autoptr(cJSON) answer = command_request(command, message, error);
-    const cJSON *earlier;
+
+    return command_request(command, message, error);
+}
+
+/* Unless `ids` is NULL, adds to it the jobs before this one that write files. */
+static bool fetch_one(Predecessors *predecessors, uint64_t id, GArray *ids, GError **error)
+{
+    g_autoptr(cJSON) answer = ask_about(predecessors->command, id, error);
 
     if (!answer)
         return false;
@@ -105,18 +124,45 @@ static bool fetch_one(Predecessors *predecessors, Command *command, uint64_t id,
         return true;
 
     g_autoptr(cJSON) note = cJSON_Parse(member_text(answer, "note"));
-    cJSON_ArrayForEach(earlier, member(note, "gpuq_after")) {
-        if (earlier->valuedouble >= 1 && earlier->valuedouble < (double)id)
-            add_id(ids, (uint64_t)earlier->valuedouble);
-    }
+    if (ids)
+        add_earlier_promises(predecessors, note, ids);
     return add_promises(predecessors, id, note, member(answer, "outputs"), error);
 }
 
+/* The latest job's come first. The order does not depend on which jobs are gone. */
 static int compare_promises(const void *a, const void *b)
 {
-    uint64_t first = ((const Promise *)a)->job, second = ((const Promise *)b)->job;
+    const Promise *first = a, *second = b;
 
-    return (first < second) - (first > second);
+    if (first->job != second->job)
+        return first->job > second->job ? -1 : 1;
+    return g_strcmp0(first->path, second->path) ?: g_strcmp0(first->member, second->member)
+               ?: first->is_gone - second->is_gone;
+}
+
+/* Whether writing the one changes the other: each is a whole file, or an array in it. */
+static bool overlaps(const Promise *promise, const char *path, const char *member)
+{
+    return g_strcmp0(promise->path, path) == 0 &&
+           (!promise->member || !member || g_str_equal(promise->member, member));
+}
+
+static bool replaces(const Promise *later, const Promise *earlier)
+{
+    return overlaps(later, earlier->path, earlier->member) && (!later->member || earlier->member);
+}
+
+static void drop_replaced(GArray *promises)
+{
+    for (unsigned i = promises->len; i-- > 0;) {
+        const Promise *all = (const Promise *)promises->data;
+        unsigned later = 0;
+
+        while (later < i && !replaces(&all[later], &all[i]))
+            later++;
+        if (later < i || !all[i].path)
+            g_array_remove_index(promises, i);
+    }
 }
 
 static bool means_gone(const GError *error)
@@ -129,18 +175,48 @@ bool predecessors_fetch(Predecessors *predecessors, Command *command, GError **e
 {
     g_autoptr(GArray) ids = g_array_copy(predecessors->ids);
 
+    predecessors->command = command;
     for (unsigned i = 0; i < ids->len; i++) {
-        if (fetch_one(predecessors, command, g_array_index(ids, uint64_t, i), ids, error))
+        bool is_named = i < predecessors->ids->len;
+
+        if (fetch_one(predecessors, g_array_index(ids, uint64_t, i), is_named ? ids : NULL, error))
             continue;
-        /* The files of one that is further back, and is no longer stored, are on the disk. */
-        if (i < predecessors->ids->len || !means_gone(*error))
+        if (is_named || !means_gone(*error))
             return fail_within(error, "--after");
         g_clear_error(error);
     }
     g_array_sort(predecessors->promises, compare_promises);
+    drop_replaced(predecessors->promises);
     /* A job file has yet to say what kind of connection it needs. */
     g_clear_pointer(&command->client, gpuq_close);
     return true;
+}
+
+cJSON *predecessors_to_json(const Predecessors *predecessors)
+{
+    cJSON *files = cJSON_CreateArray();
+
+    for (unsigned i = 0; i < MIN(predecessors->promises->len, MOST_EARLIER_FILES); i++) {
+        const Promise *promise = &g_array_index(predecessors->promises, Promise, i);
+        g_autofree char *path = g_uri_escape_string(promise->path, "/", false);
+        cJSON *file = cJSON_CreateObject();
+
+        member_add_integer(file, "job", promise->job);
+        cJSON_AddStringToObject(file, "path", path);
+        if (promise->member)
+            cJSON_AddStringToObject(file, "member", promise->member);
+        cJSON_AddItemToArray(files, file);
+    }
+    return files;
+}
+
+bool job_has_predecessors(Command *command, uint64_t id)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(cJSON) answer = ask_about(command, id, &error);
+    g_autoptr(cJSON) note = cJSON_Parse(member_text(answer, "note"));
+
+    return member(note, "gpuq_earlier") != NULL;
 }
 
 /* ---- Matching an input ---------------------------------------------------------------------- */
@@ -164,12 +240,19 @@ bool predecessors_find(const Predecessors *predecessors, const char *text, const
     *promise = NULL;
     for (unsigned i = 0; place && i < predecessors->promises->len; i++) {
         const Promise *each = &g_array_index(predecessors->promises, Promise, i);
-        bool is_beside = each->member && name.member && !g_str_equal(each->member, name.member);
 
-        if (g_strcmp0(each->path, place) == 0 && !is_beside) {
-            *promise = each;
-            return check_reading(each, &name, error);
+        if (!overlaps(each, place, name.member))
+            continue;
+        if (each->is_gone) {
+            command_warn(
+                predecessors->command,
+                "job %" PRIu64
+                ", which was to write %s, is no longer stored, so the file is read as it is now",
+                each->job, text);
+            return true;
         }
+        *promise = each;
+        return check_reading(each, &name, error);
     }
     return true;
 }

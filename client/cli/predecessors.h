@@ -14,11 +14,13 @@ typedef struct {
     FileFormat format; /* FORMAT_RAW if the file will be the output's bytes alone */
     NpyArray array;
     size_t size_bytes;
+    bool is_gone; /* its job is no longer stored, and only the path and member are known */
 } Promise;
 
 typedef struct {
     GArray *ids;      /* of uint64_t, as given */
-    GArray *promises; /* of Promise, the latest job's first */
+    GArray *promises; /* of Promise, for each file the latest job's */
+    Command *command; /* that fetched them */
 } Predecessors;
 
 void predecessors_init(Predecessors *predecessors);
@@ -27,6 +29,11 @@ FlagParser flag_predecessor; /* Predecessors */
 
 /* Asks the daemon for the promises, if there are any ids. */
 bool predecessors_fetch(Predecessors *predecessors, Command *command, GError **error);
+/* For the note of the job that runs after them. It depends on nothing but their notes, so that a
+ * repeated submit is the same job. */
+cJSON *predecessors_to_json(const Predecessors *predecessors);
+/* Whether that stored job was submitted with --after. False if it cannot be asked about. */
+bool job_has_predecessors(Command *command, uint64_t id);
 /* `text` is in the notation of array_name.h. Sets `promise` to NULL if it is none of theirs. */
 bool predecessors_find(const Predecessors *predecessors, const char *text, const Promise **promise,
                        GError **error);

@@ -101,24 +101,56 @@ def test_a_file_is_left_as_the_end_of_its_chain_wrote_it(machine, file):
         assert y.tolist() == [4] * 4, order
 
 
-@pytest.mark.parametrize("lists_all", [True, False])
-def test_a_chain_is_forgotten_once_it_has_ended(machine, lists_all):
-    first, other = (machine.add("one.npy", "one.npy", file) for file in ("a.npy", "c.npy"))
-    machine.gpuq("wait", first, other)
+@pytest.mark.parametrize("kind", ["npz", "safetensors"])
+def test_each_job_of_a_chain_writes_its_own_array_of_an_archive(machine, kind):
+    first = machine.add("one.npy", "one.npy", f"m.{kind}#a")
+    second = machine.add("one.npy", f"m.{kind}#a", f"m.{kind}#b", "--after", first)
+    machine.gpuq("wait", "--forget", second, first)
+    machine.gpuq("wait", machine.add(f"m.{kind}#a", f"m.{kind}#b", "sum.npy"))
+    assert np.load("sum.npy").tolist() == [5] * 4
+
+
+def test_a_chain_that_cannot_be_forgotten_yet_can_be_collected_again(machine):
+    first = machine.add("one.npy", "one.npy", "y.npy")
+    second = machine.add("one.npy", "y.npy", "y.npy", "--after", first)
+    machine.gpuq("wait", second)
     machine.gpuq("pause")
+    third = machine.add("one.npy", "one.npy", "z.npy", "--after", first)
+    said = machine.gpuq("wait", "--forget", "--json", "--timeout=1s", first, second, third, code=1)
+    reports = sorted((each["job"], each["status"]) for each in map(json.loads, said.splitlines()))
+    assert reports == [(int(first), "busy"), (int(second), "busy"), (int(third), "pending")]
+    with machine.begin("wait", "--forget", first, second, third) as again:
+        machine.gpuq("resume")
+        said = again.communicate(timeout=PATIENCE_S)[0]
+    assert again.returncode == 0, said
+    assert np.load("y.npy").tolist() == [3] * 4
+    for job in first, second, third:
+        assert "no detached job" in machine.gpuq("wait", job, code=1)
+
+
+def test_an_output_is_found_past_a_job_that_is_forgotten(machine):
+    np.save("a.npy", np.full(4, 100, "f4"))
+    first = machine.add("one.npy", "one.npy", "a.npy")
     second = machine.add("a.npy", "one.npy", "b.npy", "--after", first)
-    with machine.begin("wait", "--forget", first, second if lists_all else other) as waiting:
-        said = waiting.stdout.readline()
-        if lists_all:
-            machine.gpuq("resume")
-        said += waiting.stdout.read()
-    assert said.startswith(f"ok: job {first}:")
-    if lists_all:
-        assert waiting.returncode == 0, said
-        assert "no detached job" in machine.gpuq("wait", first, code=1)
-    else:
-        assert waiting.returncode == 1 and "is kept until" in said
-        machine.gpuq("wait", first)
+    third = machine.add("b.npy", "one.npy", "c.npy", "--after", second)
+    machine.gpuq("wait", third)
+    before = machine.add("a.npy", "one.npy", "d.npy", "--after", third, "--key=k")
+    machine.gpuq("wait", "--forget", second)
+    assert machine.add("a.npy", "one.npy", "d.npy", "--after", third, "--key=k") == before
+    machine.gpuq("wait", machine.add("a.npy", "one.npy", "d.npy", "--after", third))
+    assert np.load("d.npy").tolist() == [3] * 4
+
+
+def test_a_file_whose_latest_writer_is_gone_is_read_with_a_warning(machine):
+    first = machine.add("one.npy", "one.npy", "y.npy")
+    second = machine.add("one.npy", "y.npy", "y.npy", "--after", first)
+    third = machine.add("one.npy", "one.npy", "z.npy", "--after", first, "--after", second)
+    machine.gpuq("wait", third)
+    machine.gpuq("wait", "--forget", second)
+    warning, job = machine.add("y.npy", "one.npy", "d.npy", "--after", third).splitlines()
+    assert f"job {second}, which was to write y.npy, is no longer stored" in warning
+    machine.gpuq("wait", job)
+    assert np.load("d.npy").tolist() == [4] * 4
 
 
 def test_an_output_is_not_read_in_another_form(machine):

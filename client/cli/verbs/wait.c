@@ -14,14 +14,6 @@ enum {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(gpuq_result, gpuq_result_free)
 
-typedef struct {
-    bool forget, reconnect;
-    bool is_last;     /* no other job is left to wait for */
-    int64_t until_ms; /* on the monotonic clock; 0 is never */
-    GHashTable *writers;
-    GArray *kept; /* the ids that could not be forgotten yet, since other jobs run after them */
-} Waiting;
-
 static void report(Command *command, uint64_t id, const gpuq_result *result)
 {
     JobEnd end = {.id = id,
@@ -38,17 +30,21 @@ static void report(Command *command, uint64_t id, const gpuq_result *result)
 }
 
 /* An admin can wait for anyone's job, but must not write where that user says. */
-static bool deliver(Command *command, uint64_t id, const gpuq_result *result,
-                    const Waiting *waiting, GError **error)
+static bool deliver(Command *command, uint64_t id, const gpuq_result *result, bool forget,
+                    GError **error)
 {
     if (gpuq_result_status(result) != GPUQ_OK)
         return true;
     if (gpuq_result_uid(result) == geteuid())
-        return note_write_files(id, result, command->client, waiting->writers, waiting->forget,
-                                error);
+        return note_write_files(result, command->client, forget, error);
     print_line(stderr, "gpuq: job %" PRIu64 " is another user's, so no files are written", id);
     return true;
 }
+
+typedef struct {
+    bool forget, reconnect;
+    int64_t until_ms; /* on the monotonic clock; 0 is never */
+} Waiting;
 
 static int64_t now_ms(void)
 {
@@ -100,67 +96,109 @@ static gpuq_status await_result(Command *command, uint64_t id, const Waiting *wa
     }
 }
 
-/* The jobs that keep it may be among those still to be waited for. */
-static bool forget_or_keep(Command *command, uint64_t id, const Waiting *waiting, GError **error)
+/* Returns the result once its files are written, or reports why not. Sets `is_stored` to false if
+ * the daemon has no such job. */
+static gpuq_result *collect(Command *command, uint64_t id, const Waiting *waiting, bool *is_stored)
 {
-    gpuq_status status = gpuq_detached_forget(command->client, id);
-
-    if (status != GPUQ_BUSY || waiting->is_last)
-        return check_status(status, error);
-    g_array_append_val(waiting->kept, id);
-    return true;
-}
-
-static void forget_kept(Command *command, const Waiting *waiting)
-{
-    for (unsigned i = 0; i < waiting->kept->len; i++) {
-        g_autoptr(GError) failure = NULL;
-        uint64_t id = g_array_index(waiting->kept, uint64_t, i);
-
-        if (!check_status(gpuq_detached_forget(command->client, id), &failure))
-            command_report_on(command, id, failure);
-    }
-}
-
-static bool wait_for(Command *command, uint64_t id, const Waiting *waiting, GError **error)
-{
+    g_autoptr(GError) failure = NULL;
     g_autoptr(gpuq_result) result = NULL;
+    gpuq_status status = await_result(command, id, waiting, &result);
 
-    if (!check_status(await_result(command, id, waiting, &result), error) ||
-        !deliver(command, id, result, waiting, error))
-        return fail_within(error, "job %" PRIu64, id);
-    if (waiting->forget && !forget_or_keep(command, id, waiting, error))
-        return false;
-    report(command, id, result);
-    return true;
+    *is_stored = status != GPUQ_INVALID && status != GPUQ_DENIED;
+    if (check_status(status, &failure) && deliver(command, id, result, waiting->forget, &failure))
+        return g_steal_pointer(&result);
+    fail_within(&failure, "job %" PRIu64, id);
+    command_report_on(command, id, failure);
+    fflush(stdout);
+    return NULL;
 }
 
-static void wait_and_report(Command *command, uint64_t id, const Waiting *waiting)
+/* Reports a job that has been collected. Returns false if it should have been forgotten, but was
+ * not.
+ */
+static bool conclude(Command *command, uint64_t id, const gpuq_result *result, bool forget)
 {
     g_autoptr(GError) failure = NULL;
 
-    if (!wait_for(command, id, waiting, &failure))
+    if (!forget || check_status(gpuq_detached_forget(command->client, id), &failure))
+        report(command, id, result);
+    else
         command_report_on(command, id, failure);
     fflush(stdout);
+    return !failure;
 }
 
-static void wait_by_key(Command *command, const char *key, const Waiting *waiting)
+static void wait_for_each(Command *command, const GArray *ids, const Waiting *waiting)
+{
+    for (unsigned i = 0; i < ids->len; i++) {
+        uint64_t id = g_array_index(ids, uint64_t, i);
+        g_autoptr(gpuq_result) result = collect(command, id, waiting, &(bool){0});
+
+        if (result)
+            conclude(command, id, result, waiting->forget);
+    }
+}
+
+static void report_kept(Command *command, uint64_t id, uint64_t earlier)
+{
+    g_autoptr(GError) failure = g_error_new(
+        STATUS_ERROR, GPUQ_BUSY, "job %" PRIu64 " is kept while job %" PRIu64 " is", id, earlier);
+
+    command_report_on(command, id, failure);
+}
+
+/* No job can be forgotten before those that run after it have ended. And while one stays stored, so
+ * do the later ones, or collecting it again would leave its files in place of theirs. */
+static void wait_and_forget_chain(Command *command, const GArray *ids, const Waiting *waiting)
+{
+    g_autofree gpuq_result **results = g_new(gpuq_result *, ids->len);
+    g_autofree bool *is_stored = g_new(bool, ids->len);
+    uint64_t kept = 0;
+
+    for (unsigned i = 0; i < ids->len; i++)
+        results[i] = collect(command, g_array_index(ids, uint64_t, i), waiting, &is_stored[i]);
+    for (unsigned i = 0; i < ids->len; i++) {
+        uint64_t id = g_array_index(ids, uint64_t, i);
+
+        if (kept && results[i])
+            report_kept(command, id, kept);
+        else if (!kept && (results[i] ? !conclude(command, id, results[i], true) : is_stored[i]))
+            kept = id;
+        gpuq_result_free(results[i]);
+    }
+}
+
+static void add_by_key(Command *command, const char *key, GArray *ids)
 {
     g_autoptr(GError) failure = NULL;
     uint64_t id;
 
     if (check_status(gpuq_detached_find(command->client, key, &id), &failure))
-        wait_and_report(command, id, waiting);
+        g_array_append_val(ids, id);
     else
         command_report(command, failure);
+}
+
+static bool has_chain(Command *command, const GArray *ids)
+{
+    for (unsigned i = 0; ids->len > 1 && i < ids->len; i++) {
+        if (job_has_predecessors(command, g_array_index(ids, uint64_t, i)))
+            return true;
+    }
+    return false;
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+
+    return (first > second) - (first < second);
 }
 
 static bool run(Command *command, GError **error)
 {
     g_autoptr(GPtrArray) keys = g_ptr_array_new();
-    g_autoptr(GHashTable) writers = note_writers_new();
-    g_autoptr(GArray) kept = g_array_new(false, false, sizeof(uint64_t));
-    Waiting waiting = {.writers = writers, .kept = kept};
+    Waiting waiting = {0};
     uint64_t timeout_ms = 0;
     const Flag flags[] = {
         {"key", 0, "KEY", flag_list, keys, "wait for the job that was submitted with this key"},
@@ -177,19 +215,24 @@ static bool run(Command *command, GError **error)
     if (command->operands->len + keys->len == 0)
         return fail_usage(error, "too few arguments\nUsage: gpuq wait %s", command->verb->usage);
 
-    g_autofree uint64_t *ids = command->operands->len ? command_job_ids(command, error) : NULL;
+    g_autofree uint64_t *given = command->operands->len ? command_job_ids(command, error) : NULL;
     if (*error || !command_connect(command, error))
         return false;
     waiting.until_ms = timeout_ms ? now_ms() + (int64_t)timeout_ms : 0;
-    for (unsigned i = 0; ids && i < command->operands->len; i++) {
-        waiting.is_last = i + 1 == command->operands->len + keys->len;
-        wait_and_report(command, ids[i], &waiting);
-    }
-    for (unsigned i = 0; i < keys->len; i++) {
-        waiting.is_last = i + 1 == keys->len;
-        wait_by_key(command, keys->pdata[i], &waiting);
-    }
-    forget_kept(command, &waiting);
+
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
+    g_array_append_vals(ids, given, command->operands->len);
+    for (unsigned i = 0; i < keys->len; i++)
+        add_by_key(command, keys->pdata[i], ids);
+
+    /* A job's id is above those of the jobs that it runs after, whose files it may replace. */
+    bool is_chain = has_chain(command, ids);
+    if (is_chain)
+        g_array_sort(ids, compare_ids);
+    if (is_chain && waiting.forget)
+        wait_and_forget_chain(command, ids, &waiting);
+    else
+        wait_for_each(command, ids, &waiting);
     return true;
 }
 
