@@ -129,3 +129,37 @@ def test_large_inputs_and_answers_go_to_the_gpu_once(gpu, monkeypatch):
     assert table.best.parameters == {"N": 0} and len(uploads) == 3
     messages = {row.parameters["N"]: row.message for row in table.failures}
     assert "changed its input" in messages[1] and "at 99999" in messages[2]
+
+
+NEAR = 2 * X * np.float32(1 + 2e-6)
+EXACT, LOOSE = {"rtol": 0, "atol": 0}, {"rtol": 1e-3}
+
+
+def twice_marked(**marks):
+    out = Out(np.empty_like(X), **marks)
+    return lambda source, _: source.kernel("k").job(In(X), out, grid=1, block=32)
+
+
+@pytest.mark.parametrize("marker_has_answer", [False, True])
+@pytest.mark.parametrize(
+    ("of_marker", "of_sweep", "status"),
+    [
+        ({}, {}, "ok"),
+        ({}, EXACT, "check_failed"),
+        (EXACT, {}, "check_failed"),
+        (LOOSE, EXACT, "ok"),
+    ],
+)
+def test_tolerances_hold_wherever_the_answer_is(
+    gpu, marker_has_answer, of_marker, of_sweep, status
+):
+    job = twice_marked(expect=NEAR if marker_has_answer else None, **of_marker)
+    expected = None if marker_has_answer else NEAR
+    (row,) = sweep(gpu, BODY % "", {"A": [1]}, job, expected, **of_sweep)
+    assert row.status == status
+
+
+@pytest.mark.parametrize(("marks", "expected"), [({"expect": NEAR}, None), (EXACT, NEAR)])
+def test_a_compare_that_would_be_ignored_is_refused(gpu, marks, expected):
+    with pytest.raises(gpuq.Invalid, match="compare"):
+        sweep(gpu, BODY % "", {"A": [1]}, twice_marked(**marks), expected, compare=np.array_equal)

@@ -239,6 +239,8 @@ class Buffer:
     _resident: Resident | None = None
     _expectation: Expectation | None = None
     _comparison: Comparison | None = None
+    # Those that were given with no answer, which a sweep may supply.
+    _tolerances: tuple[float | None, float | None, bool] = (None, None, False)
     _mirrors: tuple[Resident | None, Resident | None] | None = None  # of the source and the answer
 
     @property
@@ -327,6 +329,8 @@ class Out(Buffer):
         self._destination = check_array(array, "Out", True)
         if expect is not None or compare is not None:
             self._expect(expect, rtol, atol, equal_nan, compare)
+        elif rtol is not None or atol is not None or equal_nan:
+            self._tolerances = rtol, atol, equal_nan
 
 
 class InOut(Buffer):
@@ -356,6 +360,8 @@ class InOut(Buffer):
             self._source, self._destination = array, to
         if expect is not None or compare is not None:
             self._expect(expect, rtol, atol, equal_nan, compare)
+        elif rtol is not None or atol is not None or equal_nan:
+            self._tolerances = rtol, atol, equal_nan
 
 
 class Scratch(Buffer, Shaped):

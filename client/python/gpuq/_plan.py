@@ -37,7 +37,8 @@ class Plan:
     equal_nan: bool
     compare: CompareFunction | None
     options: JobOptions
-    # The answers as the outputs hold them, by the answer's id and the output's type and shape.
+    # The answers as the outputs hold them, by the answer's id, and the output's type, shape and
+    # tolerances.
     _converted: dict[Any, Expectation] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
@@ -67,6 +68,9 @@ class Plan:
         if not (options["check"] and options["bench"]):
             raise Invalid("a sweep checks and times every variant, so its jobs cannot decline that")
         own = dict(zip(outputs, map(self._own_output, outputs, answers), strict=True))
+        used = [each._comparison.function for each in own.values() if each._comparison]
+        if self.compare and self.compare not in used:
+            raise Invalid("every output has its own `expect`, so give `compare` to the markers")
         job = job._with_markers(own).replace(**options)
         if not has_answer(job):
             raise Invalid(
@@ -82,18 +86,38 @@ class Plan:
         if buffer._expectation or buffer._comparison:
             if expected is not None:
                 raise Invalid("an output has its own `expect`, so give the sweep None for it")
-            own._expectation, own._comparison = buffer._expectation, buffer._comparison
+            own._comparison = buffer._comparison
+            if given := buffer._expectation:
+                tolerances = self._tolerances(to, given.rtol, given.atol, given.equal_nan)
+                own._expectation = Expectation(given.dtype, given.values, *tolerances)
         elif self.compare and (expected is not None or self.expected is None):
+            if buffer._tolerances != Buffer._tolerances:
+                raise Invalid("the sweep's compare takes the place of an output's tolerances")
             own._comparison = Comparison(self.compare, expected)
         elif expected is not None:
-            own._expectation = self._expectation(to, expected)
+            own._expectation = self._expectation(to, expected, *buffer._tolerances)
         return own
 
-    def _expectation(self, output: Array, expected: Array) -> Expectation:
-        key = (id(expected), output.dtype, output.shape)
+    def _tolerances(
+        self, output: Array, rtol: float | None, atol: float | None, equal_nan: bool
+    ) -> tuple[float | None, float | None, bool]:
+        """An output's own come before the sweep's."""
+        if takes_tolerance(output):
+            rtol, atol = self.rtol if rtol is None else rtol, self.atol if atol is None else atol
+        return rtol, atol, equal_nan or self.equal_nan
+
+    def _expectation(
+        self,
+        output: Array,
+        expected: Array,
+        rtol: float | None,
+        atol: float | None,
+        equal_nan: bool,
+    ) -> Expectation:
+        tolerances = self._tolerances(output, rtol, atol, equal_nan)
+        key = (id(expected), output.dtype, output.shape, tolerances)
         if key not in self._converted:
-            rtol, atol = (self.rtol, self.atol) if takes_tolerance(output) else (None, None)
-            made = expectation_for(output, expected, rtol, atol, self.equal_nan, copy=False)
+            made = expectation_for(output, expected, *tolerances, copy=False)
             self._converted.setdefault(key, made)
         return self._converted[key]
 
