@@ -306,6 +306,26 @@ static void test_blocking_in_a_callback_submits_nothing(void)
     doubling_check(&work);
 }
 
+static void run_in_callback(gpuq_job *job G_GNUC_UNUSED, void *group)
+{
+    g_assert_cmpint(gpuq_group_run(group), ==, GPUQ_INVALID);
+}
+
+static void test_a_run_that_a_callback_may_not_wait_for_is_not_ok(void)
+{
+    g_auto(Doubling) work = doubling_new(1, 3, 4, ROW_MAJOR);
+    g_autoptr(gpuq_group) group = gpuq_group_new(client);
+    g_autoptr(gpuq_job) job = gpuq_job_new(client);
+
+    for (int size = 1; size <= 2; size++) {
+        gpuq_group_matmul(group, 1, &work.a, &work.b, 0, &work.c);
+        assert_ok(gpuq_group_run(group));
+        assert_ok(gpuq_submit(job, run_in_callback, group));
+        assert_ok(gpuq_flush(client));
+        g_assert_cmpint(gpuq_group_status(group), ==, GPUQ_INVALID);
+    }
+}
+
 static void test_asynchronous_reduce_and_compare(void)
 {
     const int32_t numbers[] = {3, 4, 5, 3, 4, 6};
@@ -373,6 +393,8 @@ int main(int argc, char **argv)
     g_test_add_func("/group/empty-calls-back", test_an_empty_group_calls_back);
     g_test_add_func("/group/cancel-ends-every-job", test_cancel_ends_every_job);
     g_test_add_func("/group/blocking-in-a-callback", test_blocking_in_a_callback_submits_nothing);
+    g_test_add_func("/group/run-in-a-callback",
+                    test_a_run_that_a_callback_may_not_wait_for_is_not_ok);
     g_test_add_func("/group/asynchronous-reduce-and-compare", test_asynchronous_reduce_and_compare);
     g_test_add_func("/group/steps-pass-data-within-a-job", test_steps_pass_data_within_a_job);
     return harness_run();

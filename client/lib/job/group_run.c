@@ -274,11 +274,11 @@ gpuq_status gpuq_group_run(gpuq_group *group)
     if (!group)
         return group_check_idle(group);
     if (group->job_count > 1 || group->after.count > 0) {
-        /* This fails at once where waiting is not allowed, and so before anything is submitted. */
-        if ((status = group_check_idle(group)) || (status = check_may_wait(group, __func__)) ||
-            (status = gpuq_group_submit(group, NULL, NULL)))
+        if ((status = group_check_idle(group)))
             return status;
-        return gpuq_group_wait(group, -1);
+        if ((status = check_may_wait(group, __func__)))
+            return end_unstarted(group, status);
+        return gpuq_group_submit(group, NULL, NULL) ?: gpuq_group_wait(group, -1);
     }
     if ((status = start(group)))
         return status;
