@@ -126,7 +126,7 @@ gpuq_status gpuq_detach(gpuq_job *job, const char *key, const char *note, uint64
     if (job->expects || job->judged || job->head.repeats > 0)
         return error_set(
             GPUQ_INVALID,
-            "a detached job cannot be timed, judged, or compared with expected values");
+            "a detached job cannot be timed, or compared with expected values, or judged");
 
     gpuq_client *client = job->client;
     gpuq_status status = job_measure(job);
