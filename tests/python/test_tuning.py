@@ -215,6 +215,44 @@ def test_ctrl_c_stops_a_sweep_and_keeps_no_cancelled_row(daemon, gpu, tmp_path):
     assert "cancelled" not in (tmp_path / "j").read_text()
 
 
+def test_ctrl_c_at_any_line_of_a_sweeps_wait_lets_the_program_exit(daemon):
+    script = """
+        import itertools, threading, types
+        from gpuq._sweep import _judge_here
+
+        def is_interrupted(line):
+            lines, interrupted = itertools.count(), threading.Event()
+            plan = types.SimpleNamespace(judge=lambda *_: interrupted.wait(0.005))
+
+            def trace(frame, *_):
+                # A tracer can raise where no signal can, which `threading` does not survive.
+                if frame.f_code.co_filename != threading.__file__ and next(lines) == line:
+                    raise KeyboardInterrupt
+                return trace
+
+            judged = _judge_here(None, plan, [{}] * 4, 2)
+            try:
+                sys.settrace(trace)
+                next(judged)
+            except KeyboardInterrupt:
+                return True
+            finally:
+                sys.settrace(None)
+                interrupted.set()
+                judged.close()
+            return False
+
+        print(sum(map(is_interrupted, range(500))))
+        """
+    with start_script(script, daemon.socket) as process:
+        try:
+            printed, errors = process.communicate(timeout=PATIENCE_S)
+        finally:
+            process.kill()
+    assert process.returncode == 0, errors
+    assert int(printed) > 10
+
+
 def test_ctrl_c_does_not_wait_for_a_compilation(daemon, tmp_path):
     os.mkfifo(header := tmp_path / "endless.h")
     script = f"""

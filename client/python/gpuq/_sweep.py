@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
 import functools
 import itertools
 import os
+import queue
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -99,16 +101,37 @@ class _Runner:
 def _judge_here(
     run: _Runner, plan: Plan, variants: Sequence[Parameters], threads: int | None
 ) -> Generator[tuple[int, Row], None, None]:
-    """Each thread compiles a variant and then waits for it, so the GPUs and the cores both work."""
+    """Each thread compiles a variant and then waits for it, so the GPUs and the cores both work.
+
+    Futures will not do: Ctrl-C in as_completed() leaves them locked, and their threads stuck.
+    """
     threads = threads or len(os.sched_getaffinity(0)) + len(run.client.devices)
-    pool = concurrent.futures.ThreadPoolExecutor(threads, "gpuq-sweep")
+    if threads < 1:
+        raise ValueError(f"threads must be 1 or more; got {threads}")
+    left = collections.deque(enumerate(variants))
+    judged: queue.SimpleQueue[tuple[int, Row] | BaseException] = queue.SimpleQueue()
+
+    def judge() -> None:
+        while True:
+            try:
+                index, variant = left.popleft()
+            except IndexError:
+                return
+            try:
+                judged.put((index, plan.judge(run, variant)))
+            except BaseException as error:
+                judged.put(error)
+
     try:
-        indices = {pool.submit(plan.judge, run, each): i for i, each in enumerate(variants)}
-        for judged in concurrent.futures.as_completed(indices):
-            yield indices[judged], judged.result()
-    finally:
         # A compilation can take minutes, so Ctrl-C does not wait for the threads.
-        pool.shutdown(wait=False, cancel_futures=True)
+        for _ in range(min(threads, len(variants))):
+            threading.Thread(target=judge, name="gpuq-sweep", daemon=True).start()
+        for _ in variants:
+            if isinstance(outcome := judged.get(), BaseException):
+                raise outcome
+            yield outcome
+    finally:
+        left.clear()
 
 
 def _time_leaders(
