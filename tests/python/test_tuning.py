@@ -253,6 +253,32 @@ def test_ctrl_c_at_any_line_of_a_sweeps_wait_lets_the_program_exit(daemon):
     assert int(printed) > 10
 
 
+@pytest.mark.parametrize("call", ["next(_judge_here(None, plan, [{}], 1))", "interruptibly(stay)"])
+def test_ctrl_c_that_does_not_break_the_wait_is_seen(daemon, call):
+    """A signal to another thread is noted like one that comes just before the wait begins."""
+    script = f"""
+        import signal, threading, types
+        from gpuq._sweep import _judge_here
+        from gpuq._waiting import interruptibly
+
+        def stay(*_):
+            time.sleep(0.2)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            time.sleep(10 * PATIENCE_S)
+
+        plan = types.SimpleNamespace(judge=stay)
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print("interrupted")
+        """
+    with start_script(script, daemon.socket) as process:
+        try:
+            assert process.communicate(timeout=PATIENCE_S) == ("interrupted\n", "")
+        finally:
+            process.kill()
+
+
 def test_ctrl_c_does_not_wait_for_a_compilation(daemon, tmp_path):
     os.mkfifo(header := tmp_path / "endless.h")
     script = f"""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import concurrent.futures
 import contextlib
 import dataclasses
@@ -30,6 +29,7 @@ from ._plan import Parameters, Plan
 from ._result import Result
 from ._table import COLUMNS, Row, Table
 from ._tensors import to_numpy
+from ._waiting import take
 
 _LEADERS = 3
 _MOST_FINALS = 4
@@ -108,30 +108,30 @@ def _judge_here(
     threads = threads or len(os.sched_getaffinity(0)) + len(run.client.devices)
     if threads < 1:
         raise ValueError(f"threads must be 1 or more; got {threads}")
-    left = collections.deque(enumerate(variants))
+    threads = min(threads, len(variants))
+    left: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     judged: queue.SimpleQueue[tuple[int, Row] | BaseException] = queue.SimpleQueue()
+    is_over = False
 
     def judge() -> None:
-        while True:
+        while (index := left.get()) is not None and not is_over:
             try:
-                index, variant = left.popleft()
-            except IndexError:
-                return
-            try:
-                judged.put((index, plan.judge(run, variant)))
+                judged.put((index, plan.judge(run, variants[index])))
             except BaseException as error:
                 judged.put(error)
 
     try:
         # A compilation can take minutes, so Ctrl-C does not wait for the threads.
-        for _ in range(min(threads, len(variants))):
+        for _ in range(threads):
             threading.Thread(target=judge, name="gpuq-sweep", daemon=True).start()
+        for index in range(len(variants)):
+            left.put(index)
         for _ in variants:
-            if isinstance(outcome := judged.get(), BaseException):
-                raise outcome
-            yield outcome
+            yield take(judged)
     finally:
-        left.clear()
+        is_over = True
+        for _ in range(threads):
+            left.put(None)
 
 
 def _time_leaders(

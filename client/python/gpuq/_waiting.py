@@ -1,27 +1,42 @@
-"""Waiting for a call that cannot itself be interrupted."""
+"""Waiting in a way that Ctrl-C always ends."""
 
+import contextlib
+import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+# A signal that comes just before a wait begins does not end it, and is seen only afterwards.
+_LOOK_FOR_SIGNALS_S = 0.1
+
+
+def take(results: "queue.SimpleQueue[T | BaseException]") -> T:
+    """The next of them, which is raised if it is an exception."""
+    while True:
+        with contextlib.suppress(queue.Empty):
+            result = results.get(timeout=_LOOK_FOR_SIGNALS_S)
+            break
+    if isinstance(result, BaseException):
+        raise result
+    return result
 
 
 def interruptibly(function: Callable[..., T], *args: Any) -> T:
     """Calls `function`. Ctrl-C ends the wait at once, and leaves the call to finish by itself."""
     if threading.current_thread() is not threading.main_thread():
         return function(*args)
-    outcome: Future[T] = Future()
+    outcome: queue.SimpleQueue[T | BaseException] = queue.SimpleQueue()
 
     def call() -> None:
         try:
-            outcome.set_result(function(*args))
+            outcome.put(function(*args))
         except BaseException as error:
-            outcome.set_exception(error)
+            outcome.put(error)
 
     try:
         threading.Thread(target=call, name="gpuq-call", daemon=True).start()
     except RuntimeError:  # the interpreter is exiting
         return function(*args)
-    return outcome.result()
+    return take(outcome)
