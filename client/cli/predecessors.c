@@ -84,6 +84,15 @@ static bool add_promises(Predecessors *predecessors, uint64_t id, const cJSON *n
     return true;
 }
 
+static void add_id(GArray *ids, uint64_t id)
+{
+    for (unsigned i = 0; i < ids->len; i++) {
+        if (g_array_index(ids, uint64_t, i) == id)
+            return;
+    }
+    g_array_append_val(ids, id);
+}
+
 /* Each counts as gone, unless its job turns out to be stored. */
 static void add_earlier_promises(Predecessors *predecessors, const cJSON *note, GArray *ids)
 {
@@ -95,13 +104,9 @@ static void add_earlier_promises(Predecessors *predecessors, const cJSON *note, 
                            .path = g_uri_unescape_string(member_text(file, "path"), NULL),
                            .member = g_strdup(cJSON_GetStringValue(member(file, "member"))),
                            .is_gone = true};
-        unsigned at = 0;
 
         g_array_append_val(predecessors->promises, promise);
-        while (at < ids->len && g_array_index(ids, uint64_t, at) != promise.job)
-            at++;
-        if (at == ids->len)
-            g_array_append_val(ids, promise.job);
+        add_id(ids, promise.job);
     }
 }
 

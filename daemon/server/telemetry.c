@@ -84,13 +84,15 @@ void telemetry_record(Telemetry *telemetry, const Submission *submission)
     const Job *job = &submission->job;
     uint64_t stage_ns[STAGE_COUNT];
 
-    /* A move is nobody's job, and of interest only if it fails. */
-    if (job->result.status == STATUS_OK && !job->spec.moves)
-        count_bytes(telemetry, job->spec.record);
     if (job->result.status != STATUS_OK && job->result.status != STATUS_CANCELLED &&
         job->result.status != STATUS_BUSY)
         keep_failure(telemetry, submission);
-    if (!job->result.accepted_ns || job->spec.moves)
+    /* A move is nobody's job, and of interest only if it fails. */
+    if (job->spec.moves)
+        return;
+    if (job->result.status == STATUS_OK)
+        count_bytes(telemetry, job->spec.record);
+    if (!job->result.accepted_ns)
         return;
 
     submission_stages(submission, stage_ns);

@@ -56,7 +56,7 @@ def test_with_no_descriptor_left_a_new_connection_is_told_so():
         most = max(map(int, os.listdir(f"/proc/{pid}/fd"))) + 1
         resource.prlimit(pid, limit, (most, usual[1]))
         with contextlib.ExitStack() as stack:
-            # Each takes a descriptor of the daemon's until it says hello, which it never does.
+            # Each that is accepted keeps one of the daemon's descriptors.
             for _ in range(most):
                 stack.enter_context(socket.socket(socket.AF_UNIX)).connect(daemon.socket)
             with pytest.raises(gpuq.Busy, match="descriptors"):

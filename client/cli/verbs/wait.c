@@ -113,9 +113,7 @@ static gpuq_result *collect(Command *command, uint64_t id, const Waiting *waitin
     return NULL;
 }
 
-/* Reports a job that has been collected. Returns false if it should have been forgotten, but was
- * not.
- */
+/* Reports a job that has been collected. Returns false if forgetting it failed. */
 static bool conclude(Command *command, uint64_t id, const gpuq_result *result, bool forget)
 {
     g_autoptr(GError) failure = NULL;

@@ -66,7 +66,7 @@ View plan_view(const gpuq_array *array);
 size_t plan_parts(const gpuq_group *group, size_t units, size_t size_bytes, size_t least_bytes);
 /* As plan_bind(), for a job of the group and a host array, of which only the elements travel. */
 gpuq_array plan_bind_packed(gpuq_group *group, gpuq_job *job, const gpuq_array *array, Use use);
-/* For that job to use instead of `array`: the same, unless it has gaps that should not travel. */
+/* That, if `array` is host memory with gaps that should not travel; or else `array` as it is. */
 gpuq_array plan_stage(gpuq_group *group, gpuq_job *job, const gpuq_array *array, Use use);
 
 enum {

@@ -196,8 +196,7 @@ static void on_job_end(gpuq_job *job, void *user_data)
     gpuq_group_free(group);
 }
 
-/* Its caller may be told that the group was accepted, and go on to read what the job was to write.
- */
+/* The application may be told that the group was accepted, and read what the job was to write. */
 static void withdraw(const gpuq_job *job)
 {
     gpuq_job *withdrawal = NULL;
@@ -212,8 +211,11 @@ static bool count_off_refused(gpuq_group *group, size_t index, gpuq_status statu
 {
     /* The others are cancelled first, since a withdrawal may have to wait for their room. */
     count_off(group, 0, status, 0, gpuq_last_error());
-    for (size_t i = index; index > 0 && i < group_jobs_to_run(group); i++)
-        withdraw(group->jobs[i]);
+    /* If the first job is refused, so is the group, and that damages nothing. */
+    if (index > 0) {
+        for (size_t i = index; i < group_jobs_to_run(group); i++)
+            withdraw(group->jobs[i]);
+    }
 
     size_t count = 1 + skip_from(group->jobs[index]->successor);
     for (size_t i = index + 1; i < group_jobs_to_run(group); i++) {

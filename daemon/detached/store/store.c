@@ -241,17 +241,18 @@ static bool change(Store *store, const char *sql, uint64_t id, int64_t second, i
                         error);
 }
 
+static bool update_counts(Store *store, const StoredJob *job, GError **error)
+{
+    sqlite3_stmt *update = database_prepare(
+        store, error, "UPDATE jobs SET loads = ?, runs = ?, queue_limit_ms = ? WHERE id = ?",
+        "iiii", (int64_t)job->loads, (int64_t)job->runs, job->queue_limit_ms, job->id);
+
+    return database_run(store, update, error);
+}
+
 bool store_count(Store *store, const StoredJob *job, GError **error)
 {
-    bool ok =
-        database_begin(store, error) &&
-        database_run(
-            store,
-            database_prepare(store, error,
-                             "UPDATE jobs SET loads = ?, runs = ?, queue_limit_ms = ? WHERE id = ?",
-                             "iiii", (int64_t)job->loads, (int64_t)job->runs, job->queue_limit_ms,
-                             job->id),
-            error);
+    bool ok = database_begin(store, error) && update_counts(store, job, error);
 
     return database_end(store, ok, error);
 }
