@@ -1,6 +1,5 @@
 /* From the store to the queue. A feeder has one user's jobs for one choice of GPU. It reads in only
- * enough of them to keep those GPUs busy, and submits them as a client would. For the loop thread.
- */
+ * enough of them to keep those GPUs busy, and starts a run for each. For the loop thread. */
 #pragma once
 
 #include "daemon/detached/table.h"
@@ -9,8 +8,6 @@
 void feeder_adopt(DetachedTable *table, const StoredJob *job);
 /* Ends a job wherever it is, and answers `request`, if any, once that is stored. */
 void feeder_end(Entry *entry, Status status, const char *message, Request *request);
-/* The GPU's UUID if the job is known to be running, or else NULL. */
-const char *feeder_running_on(const Entry *entry);
 /* The settings have changed, so a job that is held may now be able to run. */
 void feeders_retry_held(DetachedTable *table);
 void feeders_stop(DetachedTable *table, bool running_too);

@@ -6,6 +6,7 @@
 #include "daemon/detached/ending.h"
 #include "daemon/detached/feeder.h"
 #include "daemon/detached/results.h"
+#include "daemon/detached/run.h"
 
 #include <inttypes.h>
 
@@ -188,16 +189,32 @@ bool detached_has_jobs_for(const DetachedTable *table, unsigned gpu)
     return false;
 }
 
+static bool has_healthy_gpu(const Entry *entry)
+{
+    const Admission *admission = entry->table->admission;
+    const char *pin = entry->job.device;
+
+    for (unsigned gpu = 0; gpu < admission->devices->count; gpu++) {
+        bool may_use = !*pin || g_str_equal(pin, admission_device_uuid(admission, (int)gpu));
+
+        if (may_use && !(admission->sick_gpus & gpu_bit(gpu)))
+            return true;
+    }
+    return false;
+}
+
 static char *reason_of(const Entry *entry)
 {
     if (entry->trouble)
         return g_strdup(entry->trouble->message);
-    if (entry->state >= ENTRY_ENDING || feeder_running_on(entry))
+    if (entry->state >= ENTRY_ENDING || entry_running_on(entry))
         return g_strdup("");
     if (entry->blocker)
         return g_strdup_printf("it runs after job %" PRIu64, entry->blocker);
-    return g_strdup(entry->table->admission->paused ? "the daemon is paused"
-                                                    : "it waits for its turn");
+    if (entry->table->admission->paused)
+        return g_strdup("the daemon is paused");
+    return g_strdup(has_healthy_gpu(entry) ? "it waits for its turn"
+                                           : "every GPU that it may use is set aside");
 }
 
 static const char *state_name(const Entry *entry)
@@ -208,12 +225,12 @@ static const char *state_name(const Entry *entry)
         return "held";
     if (entry->state == ENTRY_ENDING)
         return "storing";
-    return feeder_running_on(entry) ? "running" : "queued";
+    return entry_running_on(entry) ? "running" : "queued";
 }
 
 static cJSON *describe(const Entry *entry)
 {
-    const char *device = feeder_running_on(entry);
+    const char *device = entry_running_on(entry);
     g_autofree char *reason = reason_of(entry);
     cJSON *object = cJSON_CreateObject();
 

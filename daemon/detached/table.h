@@ -2,10 +2,11 @@
  * and the way to the store's thread. It belongs to the loop thread, as does the rest of this
  * directory:
  *
- *   submit.c    stores a job                  feeder.c    reads it back near its turn, and runs it
+ *   submit.c    stores a job                  after.c     says whether it may run yet
+ *   feeder.c    says when its turn is near    run.c       reads it back and submits it
  *   ending.c    stores its result             results.c   answers those who wait for it or fetch
  *   detached.c  opens and closes the store    requests.c  finds the job that a client names
- *   after.c     says whether it may run yet   outputs.c   says what it gives to later jobs */
+ *   outputs.c   says what it gives to later jobs */
 #pragma once
 
 #include "daemon/admission/request.h"

@@ -77,6 +77,17 @@ def test_the_queue_limit_holds_when_the_pinned_gpu_fails(tmp_path):
 
 
 @pytest.mark.skipif(ON_GPU, reason="only a simulated GPU can be made to fail")
+def test_a_stored_job_says_that_its_gpu_is_set_aside(tmp_path):
+    environment = {"GPUQ_SIM_FAULTS": f"sick,device=1,while={tmp_path}/sick"}
+    with Daemon(2, environment=environment) as daemon, gpuq.connect(daemon.socket) as gpu:
+        (tmp_path / "sick").touch()
+        stored = gpu.detach(small(device=1))
+        wait_until(lambda: "set aside" in gpu.request("list")["jobs"][0]["reason"])
+        (tmp_path / "sick").unlink()
+        assert stored.result(PATIENCE_S).ok
+
+
+@pytest.mark.skipif(ON_GPU, reason="only a simulated GPU can be made to fail")
 def test_a_gpu_that_others_have_filled_is_set_aside_until_there_is_room(tmp_path):
     (tmp_path / "full").touch()
     fault = f"fail,call=cuCtxCreate,error=2,while={tmp_path}/full"

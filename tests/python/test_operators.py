@@ -136,13 +136,16 @@ def test_a_queued_job_that_is_past_a_lowered_quota_ends(start, tmp_path):
     assert fitting.result(PATIENCE_S).ok
 
 
-def test_stored_jobs_are_held_only_while_their_quota_is_lowered(start, tmp_path):
+@pytest.mark.parametrize(
+    "quota", ["pinned_memory = 16M", "device_memory = 8M", "queued_bytes = 64"]
+)
+def test_stored_jobs_are_held_only_while_their_quota_is_lowered(start, tmp_path, quota):
     (settings := tmp_path / "gpuqd.conf").touch()
     machine, gpu = start("--config", str(settings))
     machine.gpuq("pause")
     first = gpu.detach(large(20), after=gpu.detach(small()))
     second = gpu.detach(small(), after=first)
-    reload(machine, settings, "[quotas]\npinned_memory = 16M\n")
+    reload(machine, settings, f"[quotas.{os.getuid()}]\n{quota}\n")
     machine.gpuq("resume")
     for stored in first, second:
         with pytest.raises(gpuq.Interrupted, match="is held"):
