@@ -49,9 +49,11 @@ enum {
     RECORD_OWN_TIMEOUT = 1 << 12,
     /* It stands for a job that its client gave up, and is refused, which damages its residents. */
     RECORD_WITHDRAWN = 1 << 13,
+    /* With RECORD_WITHDRAWN: earlier jobs did part of that writing, so nothing can be recovered. */
+    RECORD_HALF_WRITTEN = 1 << 14,
     RECORD_KNOWN_FLAGS = RECORD_INSPECT | RECORD_CHECK | RECORD_FLUSH_L2 | RECORD_REQUIRE_WRITTEN |
                          RECORD_TIME_ZEROING | RECORD_SANITIZER | RECORD_NO_LOCATION |
-                         RECORD_OWN_TIMEOUT | RECORD_WITHDRAWN,
+                         RECORD_OWN_TIMEOUT | RECORD_WITHDRAWN | RECORD_HALF_WRITTEN,
 };
 
 /* The tools of compute-sanitizer. */

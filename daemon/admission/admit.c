@@ -130,31 +130,63 @@ static bool add_buffers(Submission *submission, GError **error)
     return true;
 }
 
+static GpuMask gpus_that_could_hold(const DeviceList *devices, uint64_t size_bytes)
+{
+    GpuMask gpus = 0;
+
+    for (unsigned i = 0; i < devices->count; i++) {
+        if (size_bytes <= ledger_capacity_bytes(devices->devices[i].memory_bytes))
+            gpus |= gpu_bit(i);
+    }
+    return gpus;
+}
+
+static uint64_t largest_capacity_bytes(const DeviceList *devices, GpuMask gpus)
+{
+    uint64_t most_bytes = 0;
+
+    for (unsigned i = 0; i < devices->count; i++) {
+        if (gpus & gpu_bit(i))
+            most_bytes = MAX(most_bytes, ledger_capacity_bytes(devices->devices[i].memory_bytes));
+    }
+    return most_bytes;
+}
+
+static bool is_unpinned_transfer(const Job *job)
+{
+    const Record *record = job->spec.record;
+
+    return record->step_count == 0 && record->device < 0 && job->use_count == 1 &&
+           job->spec.device_bytes == 0;
+}
+
+/* Leaves the job only the GPUs that are large enough. */
 static bool check_memory(Submission *submission, GError **error)
 {
     const DeviceList *devices = submission->client->admission->devices;
     Job *job = &submission->job;
-    uint64_t needed_bytes = job->spec.device_bytes, most_bytes = 0;
+    uint64_t needed_bytes = job->spec.device_bytes;
 
-    if (job->spec.device_bytes == 0)
-        return true;
     for (uint32_t i = 0; i < job->use_count; i++)
         needed_bytes += job->uses[i].resident->size_bytes;
-    for (unsigned i = 0; i < devices->count; i++) {
-        uint64_t capacity_bytes =
-            job->gpus & gpu_bit(i) ? ledger_capacity_bytes(devices->devices[i].memory_bytes) : 0;
+    /* A spilled resident is read and written in host memory, by way of any GPU's executor. */
+    if (needed_bytes == 0 ||
+        (is_unpinned_transfer(job) && copy_of(job->uses)->held->gpu == IN_HOST))
+        return true;
 
-        most_bytes = MAX(most_bytes, capacity_bytes);
-        if (needed_bytes > capacity_bytes)
-            job->gpus &= ~gpu_bit(i);
-    }
-    if (!job->gpus)
+    GpuMask large_enough = gpus_that_could_hold(devices, needed_bytes);
+    /* A client that is limited to smaller GPUs can still reach a named resident where it is. */
+    if (!(job->gpus & large_enough) && is_unpinned_transfer(job))
+        job->gpus = large_enough ?: job->gpus;
+    if (!(job->gpus & large_enough))
         return fail(
             error, STATUS_TOO_LARGE,
             "the job needs %" PRIu64
             " bytes of device memory, and no GPU that it may use can give more than %" PRIu64,
-            needed_bytes, most_bytes);
-    return account_could_grant(job->spec.entity->account, RESOURCE_RESIDENT_BYTES,
+            needed_bytes, largest_capacity_bytes(devices, job->gpus));
+    job->gpus &= large_enough;
+    return job->spec.device_bytes == 0 ||
+           account_could_grant(job->spec.entity->account, RESOURCE_RESIDENT_BYTES,
                                job->spec.device_bytes, error);
 }
 
@@ -240,6 +272,8 @@ static bool resolve(Submission *submission, GError **error)
     const Record *record = job->spec.record;
     size_t residents = 0;
 
+    if (record->flags & RECORD_HALF_WRITTEN)
+        return fail(error, STATUS_INTERRUPTED, "its transfer stopped part of the way through");
     if (record->flags & RECORD_WITHDRAWN)
         return fail(error, STATUS_INTERRUPTED, "it ended while it waited for other jobs");
     for (uint32_t i = 0; i < record->buffer_count; i++)
@@ -293,6 +327,8 @@ static void damage_residents(Submission *submission, const Record *record, size_
 
         if (!held)
             continue;
+        if (record->flags & RECORD_HALF_WRITTEN)
+            resident_copy(held, held->good)->torn_by = submission->job.spec.id;
         damage = damage ?: hazards_describe("a refused job", result);
         turns_spoil(held, damage);
     }

@@ -95,16 +95,12 @@ static bool may_be_written_away(const HeldResident *held)
 bool export_prepare(Request *request, ExportReady ready, GError **error)
 {
     Client *client = request->client;
-    uint64_t handle = 0;
+    HeldResident *held = resident_of_request(request, error);
 
-    if (!request_require(request, "resident", error) ||
-        !request_uint(request, "resident", &handle, error))
-        return false;
-
-    HeldResident *held = resident_find_made(client, handle, error);
     if (!held)
         return false;
 
+    uint64_t handle = json_uint(request->message, "resident", 0);
     Move move = {.request = request, .ready = ready, .from = held, .from_handle = handle};
     if (held->gpu != held->origin || held->good != held->origin || may_be_written_away(held)) {
         held->is_fixed = true;

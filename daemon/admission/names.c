@@ -53,16 +53,29 @@ bool names_read(const Request *request, const char **name, GError **error)
                 NAME_MAX_BYTES));
 }
 
-HeldResident *names_create(Client *client, const char *name, const char *note, unsigned gpu,
-                           uint64_t size_bytes, GError **error)
+static bool check_free(const Keeper *keeper, const char *name, GError **error)
+{
+    return !g_hash_table_contains(keeper->named, name) ||
+           fail(error, STATUS_INVALID, "there is a resident named %s already; open or remove it",
+                name);
+}
+
+static void give_name(HeldResident *held)
+{
+    held->is_draft = false;
+    resident_ref(held);
+    g_hash_table_insert(((Keeper *)held->client)->named, held->name, held);
+}
+
+HeldResident *names_create(Client *client, const char *name, const char *note, bool is_draft,
+                           unsigned gpu, uint64_t size_bytes, GError **error)
 {
     Keeper *keeper = open_keeper(client->admission, client_account(client)->uid);
     HeldResident *held = NULL;
 
-    if (g_hash_table_contains(keeper->named, name))
-        fail(error, STATUS_INVALID, "there is a resident named %s already; open or remove it",
-             name);
-    else if (note && strlen(note) > NOTE_MAX_BYTES)
+    if (!check_free(keeper, name, error))
+        return NULL;
+    if (note && strlen(note) > NOTE_MAX_BYTES)
         fail(error, STATUS_TOO_LARGE, "a resident's note has at most %d bytes", NOTE_MAX_BYTES);
     else
         held = resident_new(&keeper->client, gpu, size_bytes, true, error);
@@ -70,9 +83,24 @@ HeldResident *names_create(Client *client, const char *name, const char *note, u
         return NULL;
     held->name = g_strdup(name);
     held->note = g_strdup(note);
-    resident_ref(held);
-    g_hash_table_insert(keeper->named, held->name, held);
+    held->is_draft = is_draft;
+    if (!is_draft)
+        give_name(held);
     return held;
+}
+
+bool names_publish(Request *request, GError **error)
+{
+    HeldResident *held = resident_of_request(request, error);
+
+    if (!held)
+        return false;
+    if (!held->is_draft)
+        return fail(error, STATUS_INVALID, "only a draft can be published, and only once");
+    if (!check_free((Keeper *)held->client, held->name, error))
+        return false;
+    give_name(held);
+    return request_succeed(request);
 }
 
 static bool has_its_name(const HeldResident *held)

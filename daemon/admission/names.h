@@ -7,12 +7,13 @@
 /* Reads and checks a request's "name", and leaves `name` as it is if there is none. */
 bool names_read(const Request *request, const char **name, GError **error);
 /* A new resident of the client's user, with a reference for the caller. Fails if the name is taken.
- * `note` is the clients' own, and may be NULL. */
-HeldResident *names_create(Client *client, const char *name, const char *note, unsigned gpu,
-                           uint64_t size_bytes, GError **error);
+ * `note` is the clients' own, and may be NULL. A draft takes the name only when it is published. */
+HeldResident *names_create(Client *client, const char *name, const char *note, bool is_draft,
+                           unsigned gpu, uint64_t size_bytes, GError **error);
 /* Frees the name of a resident that could not be made. */
 void names_forget(HeldResident *held);
 
+bool names_publish(Request *request, GError **error);
 bool names_open(Request *request, GError **error);
 bool names_remove(Request *request, GError **error);
 bool names_list(Request *request, GError **error);

@@ -115,18 +115,21 @@ bool resident_create(Request *request, GError **error)
     Client *client = request->client;
     const char *name = NULL, *note = NULL;
     uint64_t size_bytes = 0;
-    bool has_home = false;
+    bool has_home = false, is_draft = false;
     unsigned gpu = 0;
 
     if (!request_require(request, "size", error) ||
         !request_uint(request, "size", &size_bytes, error) || !names_read(request, &name, error) ||
         !request_string(request, "note", &note, error) ||
+        !request_bool(request, "draft", &is_draft, error) ||
         !choose_gpu(request, size_bytes, &gpu, &has_home, error))
         return false;
+    if (is_draft && !name)
+        return fail(error, STATUS_INVALID, "a draft needs a name");
     if (client->admission->draining_gpus & gpu_bit(gpu))
         return fail(error, STATUS_BUSY, "GPU %u is draining, and takes no new residents", gpu);
 
-    HeldResident *held = name ? names_create(client, name, note, gpu, size_bytes, error)
+    HeldResident *held = name ? names_create(client, name, note, is_draft, gpu, size_bytes, error)
                               : resident_new(client, gpu, size_bytes, false, error);
     if (!held)
         return false;
@@ -140,13 +143,8 @@ bool resident_create(Request *request, GError **error)
 
 bool resident_request_recovery(Request *request, GError **error)
 {
-    uint64_t handle = 0;
+    HeldResident *held = resident_of_request(request, error);
 
-    if (!request_require(request, "resident", error) ||
-        !request_uint(request, "resident", &handle, error))
-        return false;
-
-    HeldResident *held = resident_find_made(request->client, handle, error);
     if (held)
         resident_recover(held, request);
     return held != NULL;

@@ -331,25 +331,12 @@ static bool may_have_run(const Job *job)
     return job->result.sent_ns && !refused;
 }
 
-/* A large upload replaces the resident with its first piece. */
-static bool is_first_piece(const Job *job, const Resident *resident)
-{
-    const RecordBuffer *buffer = record_buffers(job->spec.record);
-
-    return job->spec.record->step_count == 0 && !job->spec.clears &&
-           (job->spec.record->buffer_count > 1 || buffer->source.size_bytes < resident->size_bytes);
-}
-
 static void note_success(const Job *job, const Use *use)
 {
     ResidentCopy *copy = copy_of(use);
-    bool replaces = use->access == ACCESS_REPLACE;
-    bool is_whole = replaces && (job->spec.moves || !is_first_piece(job, use->resident));
 
-    if (is_whole && copy->torn_by < job->spec.id)
+    if (use->access == ACCESS_REPLACE && copy->torn_by < job->spec.id)
         copy->torn_by = 0;
-    if (replaces && !is_whole && copy->gpu != copy->held->good)
-        copy->torn_by = MAX(copy->torn_by, job->spec.id);
     /* A writer that replaces the resident on another GPU may end before an earlier one. */
     if (!job->spec.moves && job->spec.id > copy->held->good_by) {
         copy->held->good = copy->gpu;
@@ -488,10 +475,15 @@ HeldResident *resident_find(Client *client, uint64_t id, GError **error)
     return handle ? handle->held : NULL;
 }
 
-HeldResident *resident_find_made(Client *client, uint64_t id, GError **error)
+HeldResident *resident_of_request(const Request *request, GError **error)
 {
-    HeldResident *held = resident_find(client, id, error);
+    uint64_t id = 0;
 
+    if (!request_require(request, "resident", error) ||
+        !request_uint(request, "resident", &id, error))
+        return NULL;
+
+    HeldResident *held = resident_find(request->client, id, error);
     if (!held || held->is_made)
         return held;
     fail(error, STATUS_INVALID, "resident %" PRIu64 " is still being made", id);

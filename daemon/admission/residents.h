@@ -45,6 +45,7 @@ struct HeldResident {
     Charge spilled; /* empty while a GPU has a current copy that is not being evicted */
     bool is_made;
     char *name, *note; /* NULL unless it is named */
+    bool is_draft;     /* it is yet to be given that name */
 
     unsigned origin; /* the GPU that it was made on, or for */
     bool has_home;   /* it belongs there */
@@ -179,4 +180,5 @@ void resident_handle_free(void *handle);
 /* Jobs that are submitted from now on, and name the handle, get `heir`. */
 void resident_take_over(Client *client, uint64_t id, HeldResident *heir);
 HeldResident *resident_find(Client *client, uint64_t id, GError **error);
-HeldResident *resident_find_made(Client *client, uint64_t id, GError **error);
+/* The one that the request's "resident" names, if it has been made. */
+HeldResident *resident_of_request(const Request *request, GError **error);

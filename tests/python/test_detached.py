@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import time
 
 import gpuq
 import ml_dtypes
@@ -92,3 +93,15 @@ def test_a_job_that_expires_names_its_whole_limit():
         gpu.request("pause")
         with pytest.raises(gpuq.Expired, match="its limit of 500 ms"):
             gpu.detach(nap(queue_limit=0.5)).result(PATIENCE_S)
+
+
+def test_cancelling_a_job_as_it_ends_says_which_came_first(gpu):
+    for i in range(60):
+        stored = gpu.detach(fill(np.zeros(4, "i4"), 1))
+        time.sleep(i / 5000)
+        if stored.cancel():
+            with pytest.raises(gpuq.Cancelled):
+                stored.result(PATIENCE_S)
+        else:
+            assert stored.result(PATIENCE_S).ok
+        stored.forget()

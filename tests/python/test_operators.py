@@ -319,7 +319,7 @@ def test_cuda_visible_devices_is_mentioned_where_it_would_have_mattered(start, m
 
 def test_a_client_that_asks_to_goes_on_after_a_restart(start):
     machine, gpu = start(reconnect=True)
-    shared = gpu.empty(4, "i4")
+    shared, resident = gpu.empty(4, "i4"), gpu.resident(4, "i4")
     lost = gpu.submit(nap())
     wait_until_running(gpu)
     machine.kill()
@@ -328,6 +328,8 @@ def test_a_client_that_asks_to_goes_on_after_a_restart(start):
     assert gpu.submit(small()).result(PATIENCE_S).ok
     with pytest.raises(gpuq.Disconnected):
         lost.result(PATIENCE_S)
+    with pytest.raises(gpuq.Invalid, match="connection has ended"):
+        resident.download()
 
 
 def test_a_client_stops_waiting_for_a_daemon_that_stays_away(start):

@@ -44,8 +44,8 @@ size_t cut_job_bytes(const gpuq_job *job)
 
 static bool fits(const gpuq_job *job, const Room *room)
 {
-    /* A staging block is rounded up by as much as a sixteenth. */
-    size_t most_staged_bytes = job->client->max_pinned_bytes / 17 * 16;
+    /* The rest of the quota is for the rounding of blocks, and for the user's other memory. */
+    size_t most_staged_bytes = job->client->max_pinned_bytes / 2;
     size_t size_bytes = cut_job_bytes(job);
 
     if (size_bytes > room->most_bytes)

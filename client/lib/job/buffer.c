@@ -139,6 +139,10 @@ gpuq_buffer *gpuq_buffer_resident(gpuq_job *job, gpuq_resident *resident, gpuq_a
 {
     if (job_check_idle(job))
         return NULL;
+    if (resident && resident->client != job->client && !gpuq_is_connected(resident->client)) {
+        job_refuse(job, GPUQ_INVALID, "the resident's connection has ended; make or open it again");
+        return NULL;
+    }
     if (!resident || resident->client != job->client) {
         job_refuse(job, GPUQ_INVALID, "the resident is %s",
                    resident ? "another connection's" : "NULL");

@@ -95,8 +95,14 @@ static gpuq_status close_client(gpuq_client *client, bool cancel)
     refuse_jobs(client);
     if (cancel)
         client_tell(client, "cancel", "all", "true");
-    gpuq_flush(client);
 
+    /* A held job may have ended just before its withdrawal is sent. */
+    for (bool has_holds = true; has_holds;) {
+        client_lock(client);
+        has_holds = client->holds > 0;
+        client_unlock(client);
+        gpuq_flush(client);
+    }
     client_lock(client);
     client->lost = client->thread_must_stop = true;
     client_wake(client, NULL);

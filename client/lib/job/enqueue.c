@@ -12,7 +12,9 @@ gpuq_status job_check_wanted(const gpuq_job *job)
 {
     if (job->client->lost)
         return error_set(GPUQ_DISCONNECTED, "the connection to the daemon is gone");
-    if (job->client->refusing)
+    /* A named resident outlasts the client, so the daemon must hear of each writer that is given
+     * up. */
+    if (job->client->refusing && !(job->head.flags & RECORD_WITHDRAWN))
         return error_set(GPUQ_CANCELLED, "the client is closing");
     return job->cancelled ? error_set(GPUQ_CANCELLED, "the job was cancelled") : GPUQ_OK;
 }

@@ -113,7 +113,7 @@ static bool never_again(gpuq_job *job)
     return false;
 }
 
-/* It can fail only if the connection is ending, or for want of a slot's memory. */
+/* It can fail only if the connection is gone, or for want of a slot's memory. */
 static void send_withdrawal(Hold *hold)
 {
     gpuq_client *client = hold->client;

@@ -73,16 +73,18 @@ static gpuq_status obtain(gpuq_client *client, cJSON *message, const char *name,
                                 .size_bytes = json_uint(reply, "size", size_bytes),
                                 .device = json_uint(reply, "gpu", 0),
                                 .line = line,
+                                .is_shared = name != NULL,
                                 .note = cJSON_DetachItemFromObject(reply, "note")};
     cJSON_Delete(reply);
     *result = resident;
     return GPUQ_OK;
 }
 
-/* Any of these may be NULL. */
+/* Any of the pointers may be NULL. */
 typedef struct {
     const gpuq_resident *beside;
     const char *device, *name, *note;
+    bool is_draft;
 } Wishes;
 
 static gpuq_status create(gpuq_client *client, Wishes wishes, size_t size_bytes,
@@ -108,7 +110,13 @@ static gpuq_status create(gpuq_client *client, Wishes wishes, size_t size_bytes,
         cJSON_AddStringToObject(message, "name", wishes.name);
     if (wishes.note)
         cJSON_AddStringToObject(message, "note", wishes.note);
-    return obtain(client, message, wishes.name, size_bytes, result);
+    if (wishes.is_draft)
+        cJSON_AddTrueToObject(message, "draft");
+
+    gpuq_status status = obtain(client, message, wishes.name, size_bytes, result);
+    if (status == GPUQ_OK && wishes.is_draft)
+        (*result)->is_shared = false;
+    return status;
 }
 
 gpuq_status gpuq_resident_new(gpuq_client *client, size_t size_bytes, gpuq_resident **resident)
@@ -144,14 +152,28 @@ static cJSON *message_about(const char *op, const char *name)
     return message;
 }
 
-gpuq_status gpuq_resident_new_named(gpuq_client *client, const char *name, const char *note,
-                                    const char *device, size_t size_bytes, gpuq_resident **resident)
+static gpuq_status create_named(gpuq_client *client, Wishes wishes, size_t size_bytes,
+                                gpuq_resident **resident)
 {
     if (resident)
         *resident = NULL;
-    return check_name(name)
-               ?: create(client, (Wishes){.device = device, .name = name, .note = note}, size_bytes,
-                         resident);
+    return check_name(wishes.name) ?: create(client, wishes, size_bytes, resident);
+}
+
+gpuq_status gpuq_resident_new_named(gpuq_client *client, const char *name, const char *note,
+                                    const char *device, size_t size_bytes, gpuq_resident **resident)
+{
+    Wishes wishes = {.device = device, .name = name, .note = note};
+
+    return create_named(client, wishes, size_bytes, resident);
+}
+
+gpuq_status gpuq_resident_new_draft(gpuq_client *client, const char *name, const char *note,
+                                    const char *device, size_t size_bytes, gpuq_resident **resident)
+{
+    Wishes wishes = {.device = device, .name = name, .note = note, .is_draft = true};
+
+    return create_named(client, wishes, size_bytes, resident);
 }
 
 gpuq_status gpuq_resident_open(gpuq_client *client, const char *name, gpuq_resident **resident)

@@ -19,4 +19,5 @@ struct gpuq_resident {
     struct cJSON *note;            /* or NULL */
     gpuq_mapping *_Atomic mapping; /* NULL until it is mapped */
     ResidentLine *line;
+    atomic_bool is_shared; /* other connections may have it too */
 };

@@ -1,5 +1,5 @@
-/* Blocking transfers to, from and between residents, which are ordinary jobs, and recovering one.
- * Any thread calls it, but not from a callback. */
+/* Blocking transfers to, from and between residents, which are ordinary jobs, and recovering or
+ * publishing one. Any thread calls it, but not from a callback. */
 #include "client/lib/job/callbacks.h"
 #include "client/lib/job/event.h"
 #include "client/lib/transport/call.h"
@@ -8,8 +8,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Transfers go in pieces, so that they need only this much staging memory. */
 #define PIECE_BYTES ((size_t)64 << 20)
+
+/* Pieces need less staging memory. But another connection's job could come between two of them, or
+ * find the resident half written after this process was killed. */
+static size_t piece_bytes(const gpuq_resident *to, const gpuq_resident *from, size_t size_bytes)
+{
+    bool is_shared = (to && to->is_shared) || (from && from->is_shared);
+
+    return is_shared || size_bytes < PIECE_BYTES ? size_bytes : PIECE_BYTES;
+}
 
 static gpuq_status check_range(const gpuq_resident *resident, size_t offset, size_t size_bytes,
                                const char *function)
@@ -60,13 +68,15 @@ static gpuq_status download_piece(gpuq_resident *resident, size_t offset, char *
     return run_once(job);
 }
 
-/* Has the daemon refuse a write, so that a resident which is only half written counts as damaged.
- */
+/* Has the daemon count a resident that is only half written as damaged, past recovery. */
 static void give_up_writing(gpuq_resident *resident, gpuq_status status)
 {
     char *reason = strdup(gpuq_last_error());
+    gpuq_job *job = gpuq_job_new(resident->client);
 
-    upload_piece(resident, resident->size_bytes, "", 1, false);
+    if (add_written(job, resident, false))
+        job->head.flags = RECORD_WITHDRAWN | RECORD_HALF_WRITTEN;
+    run_once(job);
     error_set(status, "%s", reason ?: "");
     free(reason);
 }
@@ -74,7 +84,7 @@ static void give_up_writing(gpuq_resident *resident, gpuq_status status)
 /* From a resident or host memory to a resident or host memory; between residents, by way of `host`.
  */
 static gpuq_status transfer(gpuq_resident *to, size_t to_offset, gpuq_resident *from,
-                            size_t from_offset, char *host, size_t size_bytes)
+                            size_t from_offset, char *host, size_t size_bytes, size_t most_bytes)
 {
     gpuq_status status = GPUQ_OK;
     size_t done = 0;
@@ -82,7 +92,7 @@ static gpuq_status transfer(gpuq_resident *to, size_t to_offset, gpuq_resident *
     if (!host && size_bytes > 0)
         return error_set(GPUQ_INVALID, "the host memory is NULL");
     do {
-        size_t piece = size_bytes - done < PIECE_BYTES ? size_bytes - done : PIECE_BYTES;
+        size_t piece = size_bytes - done < most_bytes ? size_bytes - done : most_bytes;
         char *place = done && !(to && from) ? host + done : host;
 
         if (from)
@@ -101,14 +111,16 @@ gpuq_status gpuq_resident_upload(gpuq_resident *resident, size_t offset, const v
                                  size_t size_bytes)
 {
     return check_range(resident, offset, size_bytes, __func__)
-               ?: transfer(resident, offset, NULL, 0, (char *)source, size_bytes);
+               ?: transfer(resident, offset, NULL, 0, (char *)source, size_bytes,
+                           piece_bytes(resident, NULL, size_bytes));
 }
 
 gpuq_status gpuq_resident_download(gpuq_resident *resident, size_t offset, void *destination,
                                    size_t size_bytes)
 {
     return check_range(resident, offset, size_bytes, __func__)
-               ?: transfer(NULL, 0, resident, offset, destination, size_bytes);
+               ?: transfer(NULL, 0, resident, offset, destination, size_bytes,
+                           piece_bytes(NULL, resident, size_bytes));
 }
 
 gpuq_status gpuq_resident_copy(gpuq_resident *to, size_t to_offset, gpuq_resident *from,
@@ -128,9 +140,11 @@ gpuq_status gpuq_resident_copy(gpuq_resident *to, size_t to_offset, gpuq_residen
         return run_once(job);
     }
 
-    char *host = gpuq_alloc(from->client, size_bytes < PIECE_BYTES ? size_bytes : PIECE_BYTES);
+    size_t most_bytes = piece_bytes(to, from, size_bytes);
+    char *host = gpuq_alloc(from->client, most_bytes);
     gpuq_status status =
-        host ? transfer(to, to_offset, from, from_offset, host, size_bytes) : gpuq_last_status();
+        host ? transfer(to, to_offset, from, from_offset, host, size_bytes, most_bytes)
+             : gpuq_last_status();
     gpuq_free(host);
     return status;
 }
@@ -154,14 +168,29 @@ static gpuq_status await_held_jobs(const gpuq_resident *resident)
     return status;
 }
 
-gpuq_status gpuq_resident_recover(gpuq_resident *resident)
+static gpuq_status ask_after_held_jobs(gpuq_resident *resident, const char *op)
 {
-    gpuq_status status = check_range(resident, 0, 0, __func__) ?: await_held_jobs(resident);
+    gpuq_status status = await_held_jobs(resident);
 
     if (status != GPUQ_OK)
         return status;
 
-    cJSON *message = message_new("recover");
+    cJSON *message = message_new(op);
     json_add_uint(message, "resident", resident->id);
     return client_call(resident->client, message, -1, NULL);
+}
+
+gpuq_status gpuq_resident_recover(gpuq_resident *resident)
+{
+    return check_range(resident, 0, 0, __func__) ?: ask_after_held_jobs(resident, "recover");
+}
+
+gpuq_status gpuq_resident_publish(gpuq_resident *resident)
+{
+    gpuq_status status =
+        check_range(resident, 0, 0, __func__) ?: ask_after_held_jobs(resident, "publish");
+
+    if (status == GPUQ_OK)
+        resident->is_shared = true;
+    return status;
 }

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
-from ._errors import Interrupted, Invalid
+from ._errors import Interrupted, Invalid, TooLarge
 from ._expectation import CompareFunction, Comparison, Expectation, expectation_for
 from ._layouts import read_layout, write_layout
 from ._session import Session
@@ -124,13 +124,15 @@ class Resident(Shaped):
         dtype: DTypeLike,
         device: str | None = None,
         name: str | None = None,
+        *,
+        _is_draft: bool = False,
     ) -> None:
         super().__init__(shape, dtype)
         self._client, self.name = client, name
         self._capsule: object | None
         note = None if name is None else write_layout(self.shape, self.dtype)
         self._capsule, self.device, _, _ = interruptibly(
-            client._connection.resident, self.nbytes, device, name, note
+            client._connection.resident, self.nbytes, device, name, note, _is_draft
         )
 
     @classmethod
@@ -185,10 +187,25 @@ class Resident(Shaped):
         if isinstance(array, CudaArray):
             self._copy(array, start, inwards=False)
         else:
-            task = _native.Task(self._client._connection, False, None)
-            task.download(In(self), start * self.dtype.itemsize, array)
-            self._client._run(task)
+            self._download(array, start)
         return out
+
+    def _download(self, array: Array, start: int) -> None:
+        """In one job, or in halves if that is past the quota of pinned memory. Other connections'
+        writers could come between the halves of a named resident."""
+        task = _native.Task(self._client._connection, False, None)
+        task.download(In(self), start * self.dtype.itemsize, array)
+        try:
+            self._client._run(task)
+        except TooLarge:
+            if self.name is not None or array.size < 2:
+                raise
+            elements, half = array.reshape(-1), array.size // 2
+            self._download(elements[:half], start)
+            self._download(elements[half:], start + half)
+
+    def _publish(self) -> None:
+        interruptibly(_native.publish, self._handle)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return CUDA, interruptibly(_native.map, self._handle)

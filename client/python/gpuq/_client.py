@@ -21,7 +21,7 @@ from . import _native
 from ._buffers import Array, Resident, Shape, Shaped, check_array
 from ._builtins import Compare, Eigh, Matmul, Operand, Reduce, Reduction
 from ._detached import DetachedJob, Predecessors, detach, open_detached
-from ._errors import Disconnected, Error, Invalid
+from ._errors import Disconnected, Invalid
 from ._future import Courier, Future
 from ._job import Job, JobOptions
 from ._judge import judge
@@ -223,18 +223,16 @@ class Client(Session):
     def upload(
         self, array: Array | Tensor, *, device: int | str | None = None, name: str | None = None
     ) -> Resident:
-        """A resident copy of an array. A CUDA array's is on its own GPU by default."""
+        """A resident copy of an array. A CUDA array's is on its own GPU by default. Others can
+        open it by `name` only once it has all of the data."""
         array = check_array(array, "upload", False)
         if device is None and isinstance(array, CudaArray):
             device = next((gpu.uuid for gpu in self.devices if gpu.uuid == array.uuid), None)
-        resident = self.resident(array.shape, array.dtype, device=device, name=name)
-        try:
-            resident.upload(array)
-        except BaseException:
-            if name is not None:
-                with contextlib.suppress(Error):
-                    self.remove_resident(name)
-            raise
+        home = None if device is None else str(device)
+        resident = Resident(self, array.shape, array.dtype, home, name, _is_draft=True)
+        resident.upload(array)
+        if name is not None:
+            resident._publish()
         return resident
 
     def open_resident(self, name: str) -> Resident:

@@ -18,6 +18,7 @@ from ._result import Result
 from ._session import Session
 from ._waiting import interruptibly
 
+_STORING_MS = 10_000
 _LONGEST_WAIT_S = 5.0  # a wait that Ctrl-C has left behind ends within this
 
 
@@ -95,7 +96,8 @@ class DetachedJob:
         try:
             _ask(self._client, "cancel", job=self.id)
         except (Invalid, Denied):
-            if self.done():
+            # One whose result is being stored can no longer be cancelled, and is not yet done.
+            if "result" in _ask(self._client, "wait", job=self.id, timeout_ms=_STORING_MS):
                 return False
             raise
         return True

@@ -123,21 +123,26 @@ static PyObject *resident_wrap(gpuq_resident *resident)
                          (Py_ssize_t)gpuq_resident_size(resident), gpuq_resident_note(resident));
 }
 
-/* resident(size_bytes, device, name, note) */
+/* resident(size_bytes, device, name, note, is_draft) */
 PyObject *connection_resident(PyObject *object, PyObject *args)
 {
     gpuq_resident *resident = NULL;
     const char *device, *name, *note;
     size_t size_bytes;
+    int is_draft;
     Excursion away;
 
-    if (!PyArg_ParseTuple(args, "O&zzz", to_size, &size_bytes, &device, &name, &note) ||
+    if (!PyArg_ParseTuple(args, "O&zzzp", to_size, &size_bytes, &device, &name, &note, &is_draft) ||
         !excursion_begin(&away, (Connection *)object))
         return NULL;
 
-    gpuq_status status =
-        name ? gpuq_resident_new_named(away.client, name, note, device, size_bytes, &resident)
-             : gpuq_resident_new_on(away.client, device, size_bytes, &resident);
+    gpuq_status status;
+    if (!name)
+        status = gpuq_resident_new_on(away.client, device, size_bytes, &resident);
+    else if (is_draft)
+        status = gpuq_resident_new_draft(away.client, name, note, device, size_bytes, &resident);
+    else
+        status = gpuq_resident_new_named(away.client, name, note, device, size_bytes, &resident);
     return excursion_end(&away, status) ? resident_wrap(resident) : NULL;
 }
 
@@ -154,19 +159,31 @@ PyObject *connection_open_resident(PyObject *object, PyObject *args)
     return resident_wrap(resident);
 }
 
-/* recover(resident) */
-PyObject *resident_recover(PyObject *object, PyObject *capsule)
+static PyObject *call_on_resident(gpuq_status (*function)(gpuq_resident *), PyObject *capsule)
 {
     gpuq_resident *resident = PyCapsule_GetPointer(capsule, RESIDENT_CAPSULE);
 
-    (void)object;
     if (!resident)
         return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
-    gpuq_status status = gpuq_resident_recover(resident);
+    gpuq_status status = function(resident);
     PyEval_RestoreThread(thread);
     return none_unless(status);
+}
+
+/* recover(resident) */
+PyObject *resident_recover(PyObject *object, PyObject *capsule)
+{
+    (void)object;
+    return call_on_resident(gpuq_resident_recover, capsule);
+}
+
+/* publish(resident) */
+PyObject *resident_publish(PyObject *object, PyObject *capsule)
+{
+    (void)object;
+    return call_on_resident(gpuq_resident_publish, capsule);
 }
 
 /* upload(resident, offset_bytes, data) */

@@ -105,6 +105,7 @@ static PyMethodDef functions[] = {
     {"headers", source_headers, METH_O, NULL},
     {"inspect", module_inspect, METH_O, NULL},
     {"map", resident_map, METH_O, NULL},
+    {"publish", resident_publish, METH_O, NULL},
     {"recover", resident_recover, METH_O, NULL},
     {"upload", resident_upload, METH_VARARGS, NULL},
     {"use_type_codes", use_type_codes, METH_O, NULL},

@@ -149,6 +149,7 @@ PyObject *connection_open_resident(PyObject *object, PyObject *args);
 PyObject *connection_resident(PyObject *object, PyObject *args);
 PyObject *module_inspect(PyObject *object, PyObject *capsule);
 PyObject *resident_recover(PyObject *object, PyObject *capsule);
+PyObject *resident_publish(PyObject *object, PyObject *capsule);
 PyObject *resident_upload(PyObject *object, PyObject *args);
 
 /* ---- dlpack.c: functions of the module ------------------------------------------------------ */
