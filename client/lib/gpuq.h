@@ -223,7 +223,8 @@ GPUQ_API gpuq_status gpuq_resident_new_named(gpuq_client *client, const char *na
                                              const char *note, const char *device,
                                              size_t size_bytes, gpuq_resident **resident);
 /* The same, but nobody can open it until it is published, so that it can be filled first. Until
- * then it ends with its handle. Publishing is GPUQ_INVALID if the name has been taken meanwhile. */
+ * then it ends with its handle. Publishing waits for its writers. It is GPUQ_INTERRUPTED if the
+ * draft is damaged, and GPUQ_INVALID if the name has been taken meanwhile. */
 GPUQ_API gpuq_status gpuq_resident_new_draft(gpuq_client *client, const char *name,
                                              const char *note, const char *device,
                                              size_t size_bytes, gpuq_resident **resident);
@@ -239,8 +240,8 @@ GPUQ_API gpuq_status gpuq_resident_recover(gpuq_resident *resident);
 
 /* These block, and take their turn after the jobs already submitted on the resident. An accepted
  * writer that does not end GPUQ_OK damages a resident; writing all of it with one of these mends
- * it. With a named resident each is one job. Otherwise they go in pieces of 64 MiB, between which
- * another thread's jobs may run. */
+ * it. With a named resident each is one job, though a copy between connections is a download and
+ * an upload. Otherwise they go in pieces, between which another thread's jobs may run. */
 GPUQ_API gpuq_status gpuq_resident_upload(gpuq_resident *resident, size_t offset,
                                           const void *source, size_t size_bytes);
 GPUQ_API gpuq_status gpuq_resident_download(gpuq_resident *resident, size_t offset,

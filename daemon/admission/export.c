@@ -5,6 +5,7 @@
 #include "daemon/admission/resident_request.h"
 #include "daemon/admission/turns.h"
 #include "daemon/base/list.h"
+#include "daemon/scheduler/hazards.h"
 
 /* The move of one resident. It holds a reference to each end. */
 typedef struct {
@@ -29,10 +30,28 @@ static void move_end(Move *move, Status status, const char *message)
     g_free(move);
 }
 
+/* The copy has failed. If nothing has followed it, the old place still has the last good bytes. */
+static void switch_back(Move *move, const Job *copy)
+{
+    Client *client = move->request->client;
+    const HeldResident *to = move->to;
+    bool is_unused = to->jobs == 0 && to->good_by < copy->spec.id && !to->is_exported;
+
+    if (!is_unused || resident_find(client, move->from_handle, NULL) != to)
+        return;
+
+    /* Writers that came after the copy have failed with it. */
+    g_autoptr(GRefString) damage = hazards_describe("the job that was to share it", &copy->result);
+    resident_take_over(client, move->from_handle, move->from);
+    turns_spoil(move->from, damage);
+}
+
 static void on_copied(Submission *submission)
 {
     Move *move = submission->data;
 
+    if (submission->job.result.status != STATUS_OK)
+        switch_back(move, &submission->job);
     move_end(move, submission->job.result.status, submission->job.result.message);
     submission_free(submission);
 }
@@ -44,6 +63,8 @@ static void copy_and_switch(Move *move)
     CopyRecord record =
         copy_record(move->to_handle, move->from_handle, move->from->size_bytes, move->to->origin);
 
+    /* Its zeros are nothing to recover to. */
+    resident_copy(move->to, move->to->good)->torn_by = client->admission->last_job_id;
     if (submission_submit(client, &record, sizeof record, on_copied, move))
         resident_take_over(client, move->from_handle, move->to);
 }

@@ -152,6 +152,7 @@ bool names_open(Request *request, GError **error)
 
     cJSON *reply = describe(reply_new(STATUS_OK, NULL), held, held->origin);
     json_add_uint(reply, "resident", handle->id);
+    json_add_uint(reply, "identity", resident_identity(held));
     request_reply(request, reply);
     return true;
 }

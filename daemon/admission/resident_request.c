@@ -82,6 +82,8 @@ static void on_cleared(Submission *submission)
     if (is_made) {
         json_add_uint(reply, "resident", creation->handle);
         json_add_uint(reply, "gpu", held->origin);
+        if (held->name)
+            json_add_uint(reply, "identity", resident_identity(held));
         if (held->note)
             cJSON_AddStringToObject(reply, "note", held->note);
         held->is_made = true;

@@ -99,6 +99,12 @@ static inline bool resident_is_on(const HeldResident *held, unsigned gpu)
     return held->copies[gpu] && held->copies[gpu]->is_current;
 }
 
+/* The same for all the handles of a named resident, and different from any handle. */
+static inline uint64_t resident_identity(const HeldResident *held)
+{
+    return held->unbound.resident.id;
+}
+
 /* Whether it shares no chunk. */
 static inline bool resident_is_alone(const HeldResident *held)
 {

@@ -178,8 +178,12 @@ static void find_slack(const Task *task, uint32_t index, uint64_t most_bytes, Sl
         /* It is too large to share its chunk, the rest of which lies beyond its guard. */
         CUdeviceptr start = end + GUARD_AFTER_BYTES(size_bytes);
         CUdeviceptr limit = binding->chunk->address + binding->chunk->spec.size_bytes;
+        /* Readers on other executors paint it too, and have it at other addresses. */
+        uint64_t bias = 4 * (uint64_t)RESIDENT_GUARD_SEED(buffer_at(task, index)->resident) -
+                        binding->chunk->address;
 
-        sides[SIDE_AFTER] = (Slack){.address = start, .size_bytes = MIN(limit - start, most_bytes)};
+        sides[SIDE_AFTER] =
+            (Slack){.address = start, .size_bytes = MIN(limit - start, most_bytes), .bias = bias};
     }
 }
 

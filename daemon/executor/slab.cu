@@ -199,14 +199,14 @@ extern "C" __global__ void slab_save(const SlabHeader *header)
 extern "C" __global__ void slab_slack(SlabHeader *header, uint32_t paint)
 {
     Slack *slack = &header->slacks[blockIdx.x];
-    uint64_t start = slack->address, end = start + slack->size_bytes;
+    uint64_t start = slack->address, end = start + slack->size_bytes, bias = slack->bias;
     uint64_t step = 4ull * SLAB_THREADS * gridDim.y;
     unsigned long long count = 0, first = 0, last = 0;
 
     for (uint64_t at = start / 4 * 4 + 4 * (blockIdx.y * SLAB_THREADS + threadIdx.x); at < end;
          at += step) {
         uint32_t *word = reinterpret_cast<uint32_t *>(at);
-        uint32_t pattern = guard_word(at / 4 + (at >> 32));
+        uint32_t pattern = guard_word((at + bias) / 4 + ((at + bias) >> 32));
         uint32_t ragged = at < start ? start - at : 0;
 
         if (!tend_word(word, pattern, ragged, paint))

@@ -61,6 +61,7 @@ typedef struct {
 /* The bytes on one side of a fenced buffer, and those of them that were found changed. */
 typedef struct {
     uint64_t address, size_bytes;
+    uint64_t bias; /* added to an address, to give the place in the pattern */
     unsigned long long count, first_inverted, last; /* offsets from `address` */
 } Slack;
 

@@ -114,6 +114,40 @@ static void test_a_copy_crosses_gpus(Fixture *f)
     assert_holds(to, bytes);
 }
 
+/* No other connection's job can then come between reading the one and writing the other. */
+static void test_a_copy_between_named_ones_is_one_job(Fixture *f)
+{
+    g_autoptr(gpuq_resident) from = NULL, to = NULL;
+
+    assert_ok(gpuq_resident_new_named(f->peer->client, "from", NULL, "1", 1000, &from));
+    assert_ok(gpuq_resident_new_named(f->peer->client, "to", NULL, "2", 1000, &to));
+
+    g_autofree uint8_t *bytes = fill(from);
+    uint64_t before = daemon_count(f->daemon, "jobs.ended.ok");
+    assert_ok(gpuq_resident_copy(to, 0, from, 0, 1000));
+    g_assert_cmpuint(daemon_count(f->daemon, "jobs.ended.ok"), ==, before + 1);
+    assert_holds(to, bytes);
+    assert_ok(gpuq_resident_remove(f->peer->client, "from"));
+    assert_ok(gpuq_resident_remove(f->peer->client, "to"));
+}
+
+static void test_publishing_waits_for_a_draft_to_be_whole(Fixture *f)
+{
+    g_autoptr(gpuq_resident) draft = NULL, opened = NULL;
+
+    assert_ok(gpuq_resident_new_draft(f->peer->client, "x", NULL, NULL, 4, &draft));
+
+    g_autoptr(gpuq_job) failing = submitted(job_on(f->peer, draft, "no_such_kernel", 1));
+    assert_fails(gpuq_resident_publish(draft), GPUQ_INTERRUPTED, "damaged");
+    assert_fails(gpuq_resident_open(f->peer->client, "x", &opened), GPUQ_INVALID, "no resident");
+
+    g_autofree uint8_t *bytes = fill(draft);
+    assert_ok(gpuq_resident_publish(draft));
+    assert_ok(gpuq_resident_open(f->peer->client, "x", &opened));
+    assert_holds(opened, bytes);
+    assert_ok(gpuq_resident_remove(f->peer->client, "x"));
+}
+
 static void test_jobs_follow_their_residents(Fixture *f)
 {
     g_autoptr(gpuq_resident) here = resident_on(f->peer, "2", 64 * MIB);
@@ -386,6 +420,10 @@ int main(int argc, char **argv)
     fixture_add("/residents/parts-are-uploaded-downloaded-and-copied", NULL,
                 test_parts_are_uploaded_downloaded_and_copied);
     fixture_add("/residents/a-copy-crosses-gpus", SIMULATED(), test_a_copy_crosses_gpus);
+    fixture_add("/residents/a-copy-between-named-ones-is-one-job", SIMULATED(),
+                test_a_copy_between_named_ones_is_one_job);
+    fixture_add("/residents/publishing-waits-for-a-draft-to-be-whole", NULL,
+                test_publishing_waits_for_a_draft_to_be_whole);
     fixture_add("/residents/jobs-follow-them", SIMULATED(), test_jobs_follow_their_residents);
     fixture_add("/residents/order-holds-under-deep-pipelining", NULL,
                 test_order_holds_under_deep_pipelining);

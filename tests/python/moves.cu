@@ -12,6 +12,14 @@ static __device__ void mix_word(unsigned *to, const unsigned *a, const unsigned 
 
 extern "C" {
 
+/* Each value makes another module, whose kernels have yet to be tried. */
+#ifdef VARIANT
+__global__ void variant(int *value)
+{
+    *value = VARIANT;
+}
+#endif
+
 __global__ void mix(unsigned *to, const unsigned *a, const unsigned *b, unsigned salt, int crashes)
 {
     mix_word(to, a, b, salt, crashes);

@@ -44,9 +44,9 @@ def mixed(to, a, b, salt=1):
     return 3 * to + 5 * a + 7 * b + np.uint32(salt)
 
 
-def hold(first, second=None, seconds=0, **options):
+def hold(first, second=None, seconds=0, kernel=HOLD, **options):
     second = second or Scratch(1, "u1")
-    return HOLD.job(first, second, np.uint64(seconds * 1e9), **{"grid": 1, "block": 1} | options)
+    return kernel.job(first, second, np.uint64(seconds * 1e9), **{"grid": 1, "block": 1} | options)
 
 
 def ending(future):

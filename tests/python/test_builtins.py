@@ -70,6 +70,26 @@ def test_steps_pass_data_on_the_gpu(gpu):
     assert_allclose(values, np.linalg.eigvalsh(x.T @ x))
 
 
+def test_a_resident_is_known_under_all_its_names(gpu):
+    x = random(8, 8)
+    x += x.T
+    a, b, again = gpu.upload(x, name="a"), gpu.upload(x), gpu.open_resident("a")
+    gpu.remove_resident("a")
+    for read, written in [(a, again), (a, gpuq.InOut(a)), (gpuq.In(again), gpuq.InOut(a))]:
+        with pytest.raises(gpuq.Invalid, match="overlaps"):
+            gpu.run(gpuq.Job(gpuq.Matmul(read, b, out=written)))
+    with pytest.raises(gpuq.Invalid, match="overlap"):
+        gpu.run(gpuq.Job(gpuq.Copy(gpuq.InOut(a), gpuq.In(again))))
+
+    successor = gpu.resident(x.shape, x.dtype, name="a")
+    gpu.remove_resident("a")
+    gpu.run(gpuq.Job(gpuq.Matmul(a, b, out=successor)))
+    assert_allclose(successor.download(), x @ x)
+
+    (values,) = gpu.run(gpuq.Job(gpuq.Eigh(gpuq.In(again), vectors=a))).outputs
+    assert_allclose(x @ a.download(), a.download() * values, atol=1e-9)
+
+
 def test_a_mask_is_not_ignored(gpu):
     with pytest.raises(TypeError, match="filled"):
         gpu.reduce("sum", np.ma.masked_less(random(9), 0))

@@ -61,6 +61,21 @@ def test_every_byte_moves(gpu):
     assert moved_bytes(gpu) - before >= 3 * data.nbytes
 
 
+def test_first_launches_that_read_one_large_resident_do_not_blame_each_other():
+    with client_of(several(1, "daemon.spares=2")) as gpu:
+        # This gives one of the trial executors other addresses.
+        gpu.run(hold(In(gpu.resident(9 * MIB, "u1"))))
+        shared = gpu.resident(5 * MIB, "u1")
+        sources = [gpuq.Source.open(HERE / "moves.cu", defines={"VARIANT": i}) for i in range(6)]
+        for source in sources:
+            gpu.load(source)
+        readers = [
+            gpu.submit(hold(In(shared), seconds=0.2, kernel=source.kernel("hold")))
+            for source in sources
+        ]
+        assert [ending(reader) for reader in readers] == ["ok"] * 6
+
+
 def test_a_large_resident_has_no_neighbours_for_a_first_launch_to_overwrite():
     """Such a launch paints the rest of the resident's allocation, to find stray writes."""
     with client_of(several(1)) as gpu:

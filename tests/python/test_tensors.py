@@ -1,6 +1,7 @@
 """DLPack arrays as arguments, and residents as DLPack arrays."""
 
 import concurrent.futures
+import gc
 import json
 import os
 import socket
@@ -228,6 +229,27 @@ def test_jobs_that_race_with_the_first_export_are_not_lost(gpu):
     for export in exports:
         assert np.array_equal(export.result().get(), 400 * X)
         export.result().release()
+
+
+def test_failing_to_share_a_damaged_resident_changes_nothing(gpu):
+    DeviceArray.of(X)
+    intact, torn = gpu.upload(X), gpu.upload(X)
+    with pytest.raises(gpuq.Invalid):
+        gpu.run(NAP.job(InOut(intact), grid=1, block=1 << 20))
+    with pytest.raises(gpuq.Fault):
+        gpu.run(Job(saxpy(In(X), InOut(torn)), crash()))
+    for resident in intact, torn:
+        with pytest.raises(gpuq.Interrupted, match="damaged"):
+            resident.__dlpack__()
+
+    with pytest.raises(gpuq.Interrupted, match="cannot be recovered"):
+        torn.recover()
+    intact.recover()
+    shared = DeviceArray.from_dlpack(intact)
+    assert np.array_equal(shared.get(), X)
+    shared.release()
+    intact.free()
+    gc.collect()  # the exceptions' frames hold its mapping
 
 
 def test_a_shared_resident_is_charged_until_it_is_unmapped(daemon, gpu):

@@ -1,6 +1,7 @@
 """Transfers that are large, interrupted or seen by other connections: all of one shows, or none."""
 
 import contextlib
+import signal
 import threading
 
 import gpuq
@@ -67,6 +68,24 @@ def test_an_upload_that_stopped_half_way_cannot_be_recovered(gpu):
     assert resident.download().all()
 
 
+def test_an_upload_that_ctrl_c_left_is_not_overtaken(gpu, daemon):
+    script = f"""
+        with gpuq.connect() as gpu:
+            resident = gpu.resident({LARGE}, "u1")
+            gpu.request("pause")
+            try:
+                resident.upload(np.ones({LARGE}, "u1"))
+            except KeyboardInterrupt:
+                gpu.request("resume")
+            resident.upload(np.full(1, 7, "u1"), {LARGE - 1})
+            print(*resident.download(start={LARGE - 2}))
+        """
+    with start_script(script, daemon.socket) as process:
+        wait_until(lambda: gpu.request("status")["paused"] and jobs(gpu))
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=PATIENCE_S) == ("1 7\n", "")
+
+
 def test_a_name_comes_with_its_data(gpu, daemon):
     producer = start_script(
         """
@@ -124,8 +143,8 @@ def test_a_held_writer_that_is_dropped_on_closing_damages(gpu, daemon, readers_b
 
 
 def test_only_a_named_resident_is_bound_by_the_quota_of_pinned_memory():
-    data = np.arange(LARGE // 4, dtype="u4")
-    with client_of(several(1, "quotas.pinned_memory=100M")) as gpu:
+    data = np.arange(10 * MIB, dtype="u4")
+    with client_of(several(1, "quotas.pinned_memory=32M")) as gpu:
         assert (gpu.upload(data).download() == data).all()
         named = gpu.upload(data, name="large")
         for transfer in named.download, lambda: named.upload(np.zeros_like(data)):

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/lib/error.h"
+#include "client/lib/job/job.h"
 
 /* Far more than any memory, and small enough that sums of spans cannot overflow. */
 #define MAX_ELEMENTS ((size_t)1 << 56)
@@ -160,9 +161,16 @@ gpuq_status array_check_same_type(const gpuq_array *a, const char *a_name, const
                      gpuq_type_name(a->type), b_name, gpuq_type_name(b->type));
 }
 
+static const gpuq_resident *resident_under(const gpuq_array *array)
+{
+    return array->place.buffer ? array->place.buffer->resident : array->place.resident;
+}
+
 static bool share_a_place(const gpuq_array *a, const gpuq_array *b)
 {
-    return a->place.resident == b->place.resident && a->place.buffer == b->place.buffer;
+    if (resident_under(a) || resident_under(b))
+        return resident_is_same(resident_under(a), resident_under(b));
+    return a->place.buffer == b->place.buffer;
 }
 
 static uintptr_t start_of(const gpuq_array *array)

@@ -63,6 +63,9 @@ gpuq_array plan_bind(gpuq_job *job, const gpuq_array *array, Use use)
         bound.place = gpuq_in_buffer(gpuq_buffer_resident(job, array->place.resident,
                                                           use == USE_READ ? GPUQ_READ : GPUQ_WRITE),
                                      array->place.offset_bytes);
+    /* The daemon orders jobs, and keeps copies on other GPUs, by what is declared. */
+    else if (use != USE_READ && array->place.buffer && array->place.buffer->resident)
+        array->place.buffer->access = ACCESS_WRITE;
     return bound;
 }
 

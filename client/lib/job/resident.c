@@ -67,14 +67,16 @@ static gpuq_status obtain(gpuq_client *client, cJSON *message, const char *name,
         free(resident);
         return status;
     }
-    *resident = (gpuq_resident){.refs = 1,
-                                .client = client_ref(client),
-                                .id = json_uint(reply, "resident", 0),
-                                .size_bytes = json_uint(reply, "size", size_bytes),
-                                .device = json_uint(reply, "gpu", 0),
-                                .line = line,
-                                .is_shared = name != NULL,
-                                .note = cJSON_DetachItemFromObject(reply, "note")};
+    *resident =
+        (gpuq_resident){.refs = 1,
+                        .client = client_ref(client),
+                        .id = json_uint(reply, "resident", 0),
+                        .identity = json_uint(reply, "identity", json_uint(reply, "resident", 0)),
+                        .size_bytes = json_uint(reply, "size", size_bytes),
+                        .device = json_uint(reply, "gpu", 0),
+                        .line = line,
+                        .is_shared = name != NULL,
+                        .note = cJSON_DetachItemFromObject(reply, "note")};
     cJSON_Delete(reply);
     *result = resident;
     return GPUQ_OK;

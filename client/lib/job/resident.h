@@ -14,10 +14,16 @@ typedef struct {
 struct gpuq_resident {
     atomic_uint refs;
     gpuq_client *client;
-    uint64_t id;
+    uint64_t id, identity;         /* of the handle, and of the resident */
     size_t size_bytes, device;     /* the GPU that it was made on */
     struct cJSON *note;            /* or NULL */
     gpuq_mapping *_Atomic mapping; /* NULL until it is mapped */
     ResidentLine *line;
     atomic_bool is_shared; /* other connections may have it too */
 };
+
+/* Either may be NULL. A named resident can have several handles. */
+static inline bool resident_is_same(const gpuq_resident *a, const gpuq_resident *b)
+{
+    return a && b && a->client == b->client && a->identity == b->identity;
+}

@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define PIECE_BYTES ((size_t)64 << 20)
 
@@ -14,9 +15,11 @@
  * find the resident half written after this process was killed. */
 static size_t piece_bytes(const gpuq_resident *to, const gpuq_resident *from, size_t size_bytes)
 {
-    bool is_shared = (to && to->is_shared) || (from && from->is_shared);
+    size_t quota_bytes = (to ?: from)->client->max_pinned_bytes;
 
-    return is_shared || size_bytes < PIECE_BYTES ? size_bytes : PIECE_BYTES;
+    if ((to && to->is_shared) || (from && from->is_shared))
+        return size_bytes;
+    return MIN(size_bytes, MIN(PIECE_BYTES, MAX(quota_bytes / 2, 1)));
 }
 
 static gpuq_status check_range(const gpuq_resident *resident, size_t offset, size_t size_bytes,
@@ -123,16 +126,26 @@ gpuq_status gpuq_resident_download(gpuq_resident *resident, size_t offset, void 
                            piece_bytes(NULL, resident, size_bytes));
 }
 
+/* One job brings both to one GPU, which is worth it only if others could see the two steps. */
+static bool copies_in_one_job(const gpuq_resident *to, const gpuq_resident *from)
+{
+    bool can_meet = !to->mapping || !from->mapping;
+
+    return to->client == from->client &&
+           (to->device == from->device || (can_meet && (to->is_shared || from->is_shared)));
+}
+
 gpuq_status gpuq_resident_copy(gpuq_resident *to, size_t to_offset, gpuq_resident *from,
                                size_t from_offset, size_t size_bytes)
 {
     if (check_range(to, to_offset, size_bytes, __func__) ||
         check_range(from, from_offset, size_bytes, __func__))
         return GPUQ_INVALID;
-    if (to == from && to_offset < from_offset + size_bytes && from_offset < to_offset + size_bytes)
+    if (resident_is_same(to, from) && to_offset < from_offset + size_bytes &&
+        from_offset < to_offset + size_bytes)
         return error_set(GPUQ_INVALID, "the two ranges of the resident overlap");
 
-    if (to->client == from->client && to->device == from->device) {
+    if (copies_in_one_job(to, from)) {
         gpuq_job *job = gpuq_job_new(to->client);
 
         gpuq_job_copy(job, add_written(job, to, size_bytes == to->size_bytes), to_offset,
@@ -168,28 +181,27 @@ static gpuq_status await_held_jobs(const gpuq_resident *resident)
     return status;
 }
 
-static gpuq_status ask_after_held_jobs(gpuq_resident *resident, const char *op)
+static gpuq_status ask(gpuq_resident *resident, const char *op)
 {
-    gpuq_status status = await_held_jobs(resident);
-
-    if (status != GPUQ_OK)
-        return status;
-
     cJSON *message = message_new(op);
+
     json_add_uint(message, "resident", resident->id);
     return client_call(resident->client, message, -1, NULL);
 }
 
 gpuq_status gpuq_resident_recover(gpuq_resident *resident)
 {
-    return check_range(resident, 0, 0, __func__) ?: ask_after_held_jobs(resident, "recover");
+    return check_range(resident, 0, 0, __func__) ?: await_held_jobs(resident) ?: ask(resident, "recover");
 }
 
 gpuq_status gpuq_resident_publish(gpuq_resident *resident)
 {
-    gpuq_status status =
-        check_range(resident, 0, 0, __func__) ?: ask_after_held_jobs(resident, "publish");
+    gpuq_status status = check_range(resident, 0, 0, __func__);
+    char first_byte;
 
+    /* A download waits for the writers, and fails if one of them has. */
+    status = status ?: download_piece(resident, 0, &first_byte, MIN(resident->size_bytes, 1));
+    status = status ?: ask(resident, "publish");
     if (status == GPUQ_OK)
         resident->is_shared = true;
     return status;

@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ T = TypeVar("T")
 
 # A signal that comes just before a wait begins does not end it, and is seen only afterwards.
 _LOOK_FOR_SIGNALS_S = 0.1
+_LOOK_FOR_ENDS_S = 0.002
 
 
 def take(results: "queue.SimpleQueue[T | BaseException]") -> T:
@@ -40,3 +42,34 @@ def interruptibly(function: Callable[..., T], *args: Any) -> T:
     except RuntimeError:  # the interpreter is exiting
         return function(*args)
     return take(outcome)
+
+
+class Abandoned:
+    """Calls that Ctrl-C left to finish by themselves, and that later work must not overtake."""
+
+    def __init__(self) -> None:
+        self._calls: list[threading.Lock] = []  # each is locked while its call is under way
+
+    def call(self, function: Callable[..., object], *args: Any) -> None:
+        """As `interruptibly`. If Ctrl-C comes before the call has begun, it never does."""
+        under_way = threading.Lock()
+
+        def unless_abandoned() -> None:
+            with under_way:
+                if not is_abandoned:
+                    function(*args)
+
+        is_abandoned = False
+        try:
+            interruptibly(unless_abandoned)
+        except BaseException:
+            is_abandoned = True
+            self._calls.append(under_way)
+            raise
+
+    def wait(self) -> None:
+        while self._calls:
+            if any(under_way.locked() for under_way in self._calls):
+                time.sleep(_LOOK_FOR_ENDS_S)
+            else:
+                self._calls = []
