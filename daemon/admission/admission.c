@@ -22,8 +22,9 @@ void admission_init(Admission *admission, const Config *config, const DeviceList
         admission->gpus[i].space.usable_bytes =
             ledger_capacity_bytes(devices->devices[i].memory_bytes);
         admission->gpus[i].peers = devices->devices[i].peers;
-        admission->sick_gpus |= devices->devices[i].obstacle ? gpu_bit(i) : 0;
+        admission->unusable_gpus |= devices->devices[i].obstacle ? gpu_bit(i) : 0;
     }
+    admission->sick_gpus = admission->unusable_gpus;
 }
 
 void admission_clear(Admission *admission)
@@ -69,6 +70,16 @@ void admission_review(Admission *admission)
 {
     if (!admission->reviewing.place)
         timer_set(admission->timers, &admission->reviewing, 0, admission->review, admission);
+}
+
+bool admission_gpus_take_jobs(const Admission *admission, GpuMask gpus, GError **error)
+{
+    GpuMask draining = gpus & admission->draining_gpus;
+
+    /* If all are merely set aside, the job waits for one to work again. */
+    return !draining || (gpus & admission_open_gpus(admission)) ||
+           fail(error, STATUS_BUSY, "GPU %d is draining, and the job can run on no other",
+                __builtin_ctzll(draining));
 }
 
 bool admission_takes_jobs(const Admission *admission, GError **error)

@@ -42,7 +42,8 @@ typedef struct {
     uint64_t ended[STATUS_COUNT];
     bool draining, paused, stopping;
     GpuMask draining_gpus, sick_gpus;
-    GpuMask short_gpus; /* see Scheduler; until the next review */
+    GpuMask unusable_gpus; /* those of the sick that will never work */
+    GpuMask short_gpus;    /* see Scheduler; until the next review */
 
     GpuPlan gpus[PROTOCOL_MAX_DEVICES];
     GHashTable *quotas;                          /* a Space for each Account */
@@ -96,6 +97,8 @@ static inline void admission_note_change(Admission *admission)
 
 /* Fails while the daemon is draining or stopping. */
 bool admission_takes_jobs(const Admission *admission, GError **error);
+/* For a new job that can run only on those. */
+bool admission_gpus_take_jobs(const Admission *admission, GpuMask gpus, GError **error);
 Account *admission_account(Admission *admission, uid_t uid);
 Space *admission_quota(Admission *admission, const Account *account);
 /* Sets `gpu` from a user's index or UUID. */

@@ -200,6 +200,8 @@ static bool add_modules(Submission *submission, GError **error)
 
         if (!source)
             return false;
+        /* Before its residents are placed. With no GPU left, the module will say why. */
+        job->gpus = job->gpus & source->gpus ?: job->gpus;
         job->spec.assets[job->spec.asset_count++] =
             &module_cache_use(submission->client->admission->modules, source)->asset;
     }
@@ -213,7 +215,9 @@ static bool choose_gpus(Submission *submission, GError **error)
 
     if (device < -1 || device >= (int32_t)count)
         return fail(error, STATUS_INVALID, "there is no GPU %d; the daemon has %u", device, count);
-    submission->job.gpus = submission->client->gpus & (device >= 0 ? gpu_bit(device) : ~(GpuMask)0);
+
+    GpuMask gpus = submission->client->gpus & (device >= 0 ? gpu_bit(device) : ~(GpuMask)0);
+    submission->job.gpus = gpus & ~submission->client->admission->unusable_gpus ?: gpus;
     return submission->job.gpus ||
            fail(error, STATUS_INVALID, "GPU %d is not among those that this client is limited to",
                 device);
@@ -222,12 +226,9 @@ static bool choose_gpus(Submission *submission, GError **error)
 static bool check_draining(const Submission *submission, GError **error)
 {
     const Client *client = submission->client;
-    GpuMask gpus = submission->job.gpus;
 
-    return client->is_internal || (gpus & ~client->admission->draining_gpus) ||
-           record_only_downloads(submission->job.spec.record) ||
-           fail(error, STATUS_BUSY, "GPU %d is draining, and the job can run on no other",
-                __builtin_ctzll(gpus));
+    return client->is_internal || record_only_downloads(submission->job.spec.record) ||
+           admission_gpus_take_jobs(client->admission, submission->job.gpus, error);
 }
 
 /* A job that left its timeout to the default gets the longest that is allowed. */
@@ -286,8 +287,7 @@ static bool resolve(Submission *submission, GError **error)
     job->uses = g_new(Use, residents);
     return check_timeout(submission, error) && choose_gpus(submission, error) &&
            add_modules(submission, error) && add_buffers(submission, error) &&
-           (check_memory(submission, error) || submission_explain_size(submission, error)) &&
-           check_draining(submission, error);
+           (check_memory(submission, error) || submission_explain_size(submission, error));
 }
 
 static bool admit(Submission *submission, size_t size_bytes, GError **error)
@@ -372,7 +372,7 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
     memcpy(&submission->tag, record, sizeof submission->tag);
     if (!admit(submission, size_bytes, &error) ||
         !take_record(submission, record, size_bytes, &error) || !check_open(submission, &error) ||
-        !resolve(submission, &error)) {
+        !resolve(submission, &error) || !check_draining(submission, &error)) {
         refuse_submission(submission, record, size_bytes, error);
         return NULL;
     }

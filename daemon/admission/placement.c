@@ -124,17 +124,16 @@ static int64_t move_ns(const HeldResident *held, unsigned gpu)
 
 /* Compared member by member; less is better. */
 typedef struct {
-    int64_t is_closed, must_evict, away_bytes, start_ns, written_elsewhere, used_bytes;
+    int64_t is_sick, is_draining, must_evict, away_bytes, start_ns, written_elsewhere, used_bytes;
 } Cost;
 
 static bool is_cheaper(const Cost *a, const Cost *b)
 {
-    const int64_t pairs[][2] = {{a->is_closed, b->is_closed},
-                                {a->must_evict, b->must_evict},
-                                {a->away_bytes, b->away_bytes},
-                                {a->start_ns, b->start_ns},
-                                {a->written_elsewhere, b->written_elsewhere},
-                                {a->used_bytes, b->used_bytes}};
+    const int64_t pairs[][2] = {
+        {a->is_sick, b->is_sick},       {a->is_draining, b->is_draining},
+        {a->must_evict, b->must_evict}, {a->away_bytes, b->away_bytes},
+        {a->start_ns, b->start_ns},     {a->written_elsewhere, b->written_elsewhere},
+        {a->used_bytes, b->used_bytes}};
 
     for (size_t i = 0; i < G_N_ELEMENTS(pairs); i++) {
         if (pairs[i][0] != pairs[i][1])
@@ -151,7 +150,8 @@ static Cost cost_on(const Unbound *job, unsigned gpu, int64_t hazards_ns)
     const Admission *admission = client->admission;
     int64_t room_bytes = space_room_bytes(&admission->gpus[gpu].space);
     int64_t missing_bytes = (int64_t)placement_missing_bytes(job, gpu);
-    Cost cost = {.is_closed = !(admission_open_gpus(admission) & gpu_bit(gpu)),
+    Cost cost = {.is_sick = !!(admission->sick_gpus & gpu_bit(gpu)),
+                 .is_draining = !!(admission->draining_gpus & gpu_bit(gpu)),
                  .start_ns = MAX(load_queue_ns(admission, gpu), hazards_ns),
                  .used_bytes = -room_bytes};
 

@@ -18,10 +18,14 @@ static unsigned roomiest_gpu(const Client *client, uint64_t size_bytes)
         const GpuPlan *plan = &admission->gpus[gpu];
         int64_t score = MAX(space_room_bytes(&plan->space) - plan->unseen_bytes, 0);
 
-        if (!(admission_open_gpus(admission) & gpu_bit(gpu)))
+        if (admission->draining_gpus & gpu_bit(gpu))
             score = -1;
+        if (admission->sick_gpus & gpu_bit(gpu))
+            score = -2;
         if (ledger_capacity_bytes(total_bytes) < size_bytes)
             score = INT64_MIN + 1 + (int64_t)total_bytes;
+        if (admission->unusable_gpus & gpu_bit(gpu))
+            score = INT64_MIN + 1;
         if (score > best_score && (client->gpus & gpu_bit(gpu))) {
             best_score = score;
             best = gpu;

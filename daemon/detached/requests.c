@@ -179,11 +179,17 @@ bool detached_forget(DetachedTable *table, Request *request, GError **error)
 
 bool detached_has_jobs_for(const DetachedTable *table, unsigned gpu)
 {
-    const char *uuid = admission_device_uuid(table->admission, (int)gpu);
+    const Admission *admission = table->admission;
+    const char *uuid = admission_device_uuid(admission, (int)gpu);
+    bool gets_unpinned = !(admission->sick_gpus & gpu_bit(gpu));
     const Entry *entry;
 
+    for (unsigned i = 0; i < admission->devices->count; i++)
+        gets_unpinned &= !(admission_open_gpus(admission) & gpu_bit(i));
     list_for_each(entry, &table->open) {
-        if (entry->state < ENTRY_HELD && g_str_equal(entry->job.device, uuid))
+        const char *pin = entry->job.device;
+
+        if (entry->state < ENTRY_HELD && (*pin ? g_str_equal(pin, uuid) : gets_unpinned))
             return true;
     }
     return false;

@@ -250,6 +250,7 @@ static bool admit(NewJob *new_job, GError **error)
         return false;
     g_clear_error(error);
     return admission_takes_jobs(client->admission, error) &&
+           admission_gpus_take_jobs(client->admission, new_job->gpus, error) &&
            account_charge(account, RESOURCE_STORED_BYTES, new_job->job.stored_bytes,
                           &new_job->charge, error);
 }

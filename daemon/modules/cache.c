@@ -236,6 +236,15 @@ static void take_image(Module *module, Reading *reading)
     measure(module);
 }
 
+static GpuMask gpus_with_code(const Image *image)
+{
+    GpuMask gpus = 0;
+
+    for (unsigned i = 0; i < image->route_count; i++)
+        gpus |= image->routes[i].code ? gpu_bit(i) : 0;
+    return gpus;
+}
+
 static void on_read(void *data)
 {
     g_autofree Reading *reading = data;
@@ -253,6 +262,7 @@ static void on_read(void *data)
         g_autofree char *text = symbols ? g_string_free(symbols, false) : NULL;
 
         reading->loaded->symbols = text;
+        reading->loaded->gpus = gpus_with_code(&reading->image);
         if (!reading->error)
             reading->loaded->only_kernel =
                 g_ref_string_new_intern(reading->image.traits.only_kernel);

@@ -21,6 +21,7 @@ typedef struct {
     Asset *region;
     uint64_t offset, size_bytes;
     GRefString *only_kernel; /* set with the hash, and released by the source's owner */
+    GpuMask gpus;            /* likewise set: those that it has code for */
     /* Those of a fatbin's kernels, which it may hold compressed; only while `done` is called. */
     const char *symbols;
 } ModuleSource;

@@ -144,6 +144,15 @@ static bool is_stuck(Look *look)
                        executor->gpu->scheduler->policy.load_ns);
 }
 
+/* Each run of a timed job has the whole timeout, but its user's limit is for all of them. */
+static bool has_run_too_often(Look *look, const Job *job)
+{
+    int64_t most_ns = (int64_t)job->spec.entity->account->max_timeout_ms * NS_PER_MS;
+
+    return job->spec.record->repeats > 0 && most_ns > 0 &&
+           has_reached(look, running_ns(job), most_ns + INSTRUMENT_ALLOWANCE_NS);
+}
+
 static void condemn_if_late(Look *look, Job *job)
 {
     JobStage stage = stage_of(look, job);
@@ -154,6 +163,12 @@ static void condemn_if_late(Look *look, Job *job)
         job_set_result(job, STATUS_TIMEOUT,
                        "the job was stopped at its limit of %" PRIu64 " ms on the GPU",
                        job->spec.record->timeout_ms);
+        job->attempt.condemned = true;
+    } else if (stage == STAGE_RUNNING && has_run_too_often(look, job)) {
+        job_set_result(job, STATUS_TIMEOUT,
+                       "the job's runs together reached the limit of %" PRIu64
+                       " ms (quotas.max_timeout); ask for fewer repeats",
+                       job->spec.entity->account->max_timeout_ms);
         job->attempt.condemned = true;
     } else if (stage == STAGE_LOADING && is_stuck(look)) {
         job_set_result(job, STATUS_COMPILE_ERROR, "the module did not load within %" PRId64 " ms",
@@ -262,7 +277,7 @@ static void watch_locating(Look *look, const Job *job)
 
     look->executor->dump_wanted |= has_reached(look, own_ns, timeout_ns(job));
     if (has_reached(look, own_ns, timeout_ns(job) + DUMP_NS) || is_past_its_grace(look, job) ||
-        is_stuck(look))
+        is_stuck(look) || (running && has_run_too_often(look, job)))
         stop(look);
 }
 

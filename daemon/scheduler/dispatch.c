@@ -375,6 +375,16 @@ static Job *find_blocker(const Round *round, const Job *job, Hazard hazard, Exec
 
 /* ---- Weighing an offer ---------------------------------------------------------------------- */
 
+/* Those that are neither draining nor set aside. */
+static GpuMask open_gpus(const Scheduler *scheduler)
+{
+    GpuMask gpus = 0;
+
+    for (unsigned i = 0; i < scheduler->gpu_count; i++)
+        gpus |= scheduler->gpus[i].sickness ? 0 : gpu_bit(i);
+    return gpus & ~scheduler->draining;
+}
+
 static OfferAnswer weigh_on_sick_gpu(const Gpu *gpu, Job *job)
 {
     if (!(gpu->scheduler->lost & gpu_bit(gpu->index)))
@@ -476,7 +486,7 @@ static OfferAnswer weigh(Job *job, void *data)
         return weigh_on_sick_gpu(gpu, job);
     if (gpu->scheduler->paused && !job->locate_until_ns)
         return OFFER_STOP;
-    if (gpu_is_draining(gpu) && (job->gpus & ~gpu->scheduler->draining))
+    if (gpu_is_draining(gpu) && (job->gpus & open_gpus(gpu->scheduler)))
         return OFFER_PASS;
     if (round->reserved) {
         round->full = true;

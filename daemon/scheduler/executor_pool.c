@@ -210,6 +210,8 @@ static void set_aside(Gpu *gpu, Death death, const char *reason, int64_t now_ns)
     if (!gpu->sickness)
         gpu->sick_since_ns = now_ns;
     gpu->scheduler->gpus_changed = true;
+    /* They may have been leaving their jobs to this one. */
+    gpu->scheduler->pokes |= gpu->scheduler->draining;
     g_free(gpu->sickness);
     gpu->sickness = g_strdup(reason);
     gpu->remedy = remedy_for(death);

@@ -89,7 +89,7 @@ static void tell_scheduler(Admission *admission)
 /* With the scheduler's lock. */
 static bool any_job_needs(const Server *server, unsigned gpu)
 {
-    GpuMask open = ~server->admission.draining_gpus;
+    GpuMask open = admission_open_gpus(&server->admission);
     const Connection *connection;
     const Submission *submission;
 

@@ -93,11 +93,12 @@ static void on_idle_exit(uv_timer_t *timer)
 static void update_phase(Server *server)
 {
     bool unused = server->connections.length == 0 && server_is_drained(server);
+    bool cannot_be_resumed = server->connections.length == 0 && server->admission.paused;
     Connection *connection;
 
     if (server->admission.unfinished > 0)
         usage_note_activity(server->usage);
-    if (server->is_unreachable && unused && server->phase < SERVER_FINISHING)
+    if (server->is_unreachable && (unused || cannot_be_resumed) && server->phase < SERVER_FINISHING)
         begin_stop(server, "its socket is gone");
     if (server->drain_waiters.length > 0 && server_is_drained(server)) {
         drain_announce(server);

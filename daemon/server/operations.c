@@ -65,7 +65,8 @@ static cJSON *greeting(const Connection *connection, GpuMask gpus)
         cJSON *report = report_device(device, i);
 
         json_add_uint(report, "max_job_bytes",
-                      gpus & gpu_bit(i) ? max_job_bytes(account, device) : 0);
+                      (gpus & gpu_bit(i)) && !device->obstacle ? max_job_bytes(account, device)
+                                                               : 0);
         cJSON_AddItemToArray(devices, report);
     }
     return reply;

@@ -6,8 +6,6 @@ static const char *reason_of_gpus(const Scheduler *scheduler, GpuMask gpus)
 {
     if (scheduler->paused)
         return "the daemon is paused";
-    if (gpus & ~scheduler->draining)
-        gpus &= ~scheduler->draining;
     for (unsigned i = 0; i < scheduler->gpu_count; i++) {
         if ((gpus & gpu_bit(i)) && !scheduler->gpus[i].sickness)
             return NULL;

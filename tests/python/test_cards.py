@@ -17,6 +17,7 @@ EXCLUSIVE = {"GPUQ_SIM_ATTRIBUTES": "20=3"}
 PROHIBITED = {"GPUQ_SIM_ATTRIBUTES": "20=2"}
 NO_MAPPING = {"GPUQ_SIM_ATTRIBUTES": "102=0"}
 OLD_PTX = b".version 7.8\n.target sm_70\n.address_size 64\n.visible .entry idle() { ret; }\n"
+NEW_PTX = OLD_PTX.replace(b"sm_70", b"sm_90").replace(b"idle()", b"idle(.param .u64 unused)")
 
 
 def device(gpu, index=0):
@@ -119,6 +120,48 @@ def test_an_old_card_is_left_alone_and_costs_only_the_jobs_pinned_to_it():
         with pytest.raises(gpuq.Error, match="older than Turing"):
             gpu.run(gpuq.Module(OLD_PTX).kernel().job(grid=1, block=1, device=0))
         assert device(gpu)["executors"] == []
+
+
+def test_an_old_cards_memory_does_not_count():
+    flags, cards = ["--simulate-memory", "1G,128M"], {"GPUQ_SIM_ARCHITECTURES": "70,90"}
+    with Daemon(2, flags, cards) as daemon, gpuq.connect(daemon.socket) as gpu:
+        with pytest.raises(gpuq.TooLarge):
+            gpu.run(FILL.job(gpuq.Scratch(200 << 20, "u1"), np.int32(1), grid=1, block=1))
+        with pytest.raises(gpuq.TooLarge):
+            gpu.resident(200 << 20, "u1")
+        assert gpu.reduce("sum", np.ones(25 << 20)) == 25 << 20
+
+
+def test_a_job_goes_with_its_resident_to_a_card_that_has_its_code():
+    kernel = gpuq.Module(NEW_PTX).kernel()
+    with (
+        Daemon(2, environment={"GPUQ_SIM_ARCHITECTURES": "75,90"}) as daemon,
+        gpuq.connect(daemon.socket) as gpu,
+    ):
+        job = kernel.job(gpuq.InOut(gpu.resident(1, "i4", device=0)), grid=1, block=1)
+        assert gpu.run(job).device == gpu.devices[1].uuid
+        gpu.request("drain", device="1", wait=True)
+        for submit in gpu.run, gpu.detach:
+            with pytest.raises(gpuq.Busy, match="GPU 1 is draining"):
+                submit(kernel.job(gpuq.Scratch(1, "i4"), grid=1, block=1))
+
+
+@pytest.mark.parametrize(
+    "environment", [{"GPUQ_SIM_ARCHITECTURES": "70,90"}, {"GPUQ_SIM_FAULTS": "sick,device=0"}]
+)
+def test_draining_the_only_card_that_works_finishes_its_jobs(environment):
+    with Daemon(2, environment=environment) as daemon, gpuq.connect(daemon.socket) as gpu:
+        wait_until(lambda: device(gpu)["health"] == "set_aside")
+        resident = gpu.upload(np.arange(4))
+        stored = [gpu.detach(nap(0.05)) for _ in range(8)]
+        futures = [gpu.submit(nap(0.05)) for _ in range(20)]
+        gpu.request("drain", device="1", wait=True)
+        assert jobs(gpu) == []
+        assert all(each.result(PATIENCE_S).ok for each in futures + stored)
+        assert list(resident.download()) == [0, 1, 2, 3]
+        for refused in lambda: gpu.run(nap(0)), lambda: gpu.resident(1, "u1"):
+            with pytest.raises(gpuq.Busy, match="GPU 1 is draining"):
+                refused()
 
 
 def test_an_old_card_does_not_keep_tensor_cores_from_the_others():

@@ -97,6 +97,38 @@ def test_max_timeout_refuses_a_longer_request_and_shortens_the_default(start):
         gpu.run(nap())
 
 
+def test_max_timeout_bounds_all_the_runs_of_a_timed_job(start):
+    _, gpu = start("--set", "quotas.max_timeout=1s")
+    with pytest.raises(gpuq.Timeout, match=r"together .* 1000 ms \(quotas.max_timeout\)"):
+        gpu.bench(nap(0.1), 1000)
+    assert gpu.bench(nap(0.01), 2).median > 0
+
+
+def test_a_submit_with_a_key_can_be_repeated_while_its_gpu_drains(start):
+    machine, gpu = start()
+    first = gpu.detach(small(device=1), key="once")
+    machine.gpuq("drain", "--device", 1, "--wait")
+    assert gpu.detach(small(device=1), key="once").id == first.id
+    with pytest.raises(gpuq.Busy, match="GPU 1 is draining"):
+        gpu.detach(small(device=1), key="another")
+
+
+def test_the_doctor_leaves_out_the_gpus_that_it_may_not_use(start):
+    machine, _ = start()
+    assert "unset GPUQ_DEVICES" in machine.gpuq("doctor", GPUQ_DEVICES="1")
+
+
+def test_a_paused_daemon_that_nobody_can_reach_exits_and_leaves_its_jobs(start):
+    machine, gpu = start()
+    machine.gpuq("pause")
+    stored = machine.submit()
+    gpu.close()
+    os.unlink(machine.socket)
+    assert machine.process.wait(PATIENCE_S) == 0
+    machine.start()
+    machine.gpuq("wait", stored)
+
+
 def test_one_users_quotas_replace_the_usual_ones_and_are_reloaded(start, tmp_path):
     settings = tmp_path / "gpuqd.conf"
     usual = "[quotas]\nmax_timeout = 1s\n[quotas.nobody]\nmax_timeout = 1ms\n"

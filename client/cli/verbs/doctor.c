@@ -234,7 +234,9 @@ static void check_gpu(Visit *visit, const cJSON *device, bool is_paused)
     gpuq_status status = gpuq_run(job);
     for (unsigned i = 0; i < VALUES; i++)
         wrong += out[i] != 3 * in[i] + i;
-    if (status != GPUQ_OK)
+    if (status == GPUQ_INVALID && g_getenv("GPUQ_DEVICES"))
+        note(visit, WARNED, subject, "unset GPUQ_DEVICES", "was not tried: %s", gpuq_last_error());
+    else if (status != GPUQ_OK)
         note(visit, FAILED, subject,
              status == GPUQ_BUSY ? "if it is draining, `gpuq resume`; otherwise wait for your jobs"
              : status == GPUQ_EXPIRED ? "see what holds the GPU, with `gpuq top` and `nvidia-smi`"
