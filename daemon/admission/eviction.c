@@ -151,6 +151,13 @@ static bool send_to_host(ResidentCopy *copy, bool is_at_rest)
     HeldResident *held = copy->held;
     const Chunk *chunk = chunk_of(&copy->resident);
 
+    /* Its guards would stop every download, and do not go with it. */
+    if (is_at_rest && copy->has_stray_write) {
+        g_autoptr(GRefString) damage = g_ref_string_new(STRAY_WRITE_DAMAGE);
+
+        spoil(copy, damage);
+        copy->torn_by = chunk->admission->last_job_id;
+    }
     if (is_at_rest && is_beyond_recovery(copy)) {
         if (!move_make_host_copy(held, NULL))
             return false;

@@ -337,6 +337,7 @@ static void note_success(const Job *job, const Use *use)
 
     if (use->access == ACCESS_REPLACE && copy->torn_by < job->spec.id)
         copy->torn_by = 0;
+    copy->has_stray_write = false;
     /* A writer that replaces the resident on another GPU may end before an earlier one. */
     if (!job->spec.moves && job->spec.id > copy->held->good_by) {
         copy->held->good = copy->gpu;
@@ -349,6 +350,8 @@ static bool recover(HeldResident *held, GError **error)
 {
     ResidentCopy *good = resident_copy(held, held->good);
 
+    if (good->has_stray_write)
+        return fail(error, STATUS_INTERRUPTED, "%s", STRAY_WRITE_DAMAGE);
     if (!resident_latest(held)->resident.damage)
         return true;
     if (good->torn_by)
@@ -416,6 +419,11 @@ static void note_made(ResidentCopy *copy, const JobResult *result)
     }
 }
 
+static bool is_move_to_host(const Job *job)
+{
+    return job->spec.moves && job->use_count == 2 && job->uses[1].resident->is_in_host;
+}
+
 void residents_note_end(const Job *job)
 {
     for_each_use(use, job) {
@@ -426,6 +434,10 @@ void residents_note_end(const Job *job)
             note_success(job, use);
         if (use_writes(use) && !ok && may_have_run(job))
             copy->torn_by = MAX(copy->torn_by, job->spec.id);
+        /* With several residents on the GPU, it is not known which. */
+        if (job->result.found_stray && use == job->uses &&
+            (job->use_count == 1 || is_move_to_host(job)))
+            copy->has_stray_write = true;
         if (job->spec.clears)
             note_made(copy, &job->result);
         if (copy->filled_by == job->spec.id)

@@ -11,6 +11,9 @@
 /* In place of a GPU's index. */
 #define IN_HOST PROTOCOL_MAX_DEVICES
 
+#define STRAY_WRITE_DAMAGE \
+    "a resident was damaged by a kernel's stray write; upload all of it to mend it"
+
 typedef struct HeldResident HeldResident;
 
 /* On one GPU, or in host memory. A job that uses it holds a reference to it and to its resident. */
@@ -33,6 +36,7 @@ typedef struct {
     unsigned idle_ticks;
     unsigned downloads;    /* that its eviction has tried */
     bool is_being_rescued; /* and no job has been given it since that began */
+    bool has_stray_write;  /* a job has found its guards broken, and none has written it since */
 } ResidentCopy;
 
 struct HeldResident {

@@ -23,11 +23,12 @@ static void finish_tasks(Executor *executor, StreamSlot *slot, int64_t now_ns)
         }
         if (task->pool_memory || task->layout.fenced)
             executor->trim_at_ns = now_ns + TRIM_AFTER_NS;
-        report_task(executor, task,
-                    (Report){.value = had_company ? 0 : 1,
-                             .launched_ns = slot->launched_ns,
-                             .finished_ns = now_ns,
-                             .gpu_ns = task->gpu_ns});
+        report_task(
+            executor, task,
+            (Report){.value = task->outcome == REPORT_GUARD ? !had_company : task->found_stray,
+                     .launched_ns = slot->launched_ns,
+                     .finished_ns = now_ns,
+                     .gpu_ns = task->gpu_ns});
         list_append(&slot->reported, &task->link, list_pop(&slot->tasks));
     }
     reports_publish(executor);

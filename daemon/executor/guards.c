@@ -37,6 +37,7 @@ static void set_error(Task *task, uint32_t index, const GuardResult *guards)
     g_autofree char *buffer = task_describe_buffer(task, index);
 
     g_clear_error(&task->error);
+    task->found_stray |= guards->earlier;
     if (guards->earlier)
         fail(&task->error, STATUS_INTERRUPTED,
              "the resident that is %s was damaged by an earlier kernel's stray write; upload all "

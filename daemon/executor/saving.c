@@ -55,6 +55,8 @@ void saving_add(StreamSlots *slots, StreamSlot *slot, const Task *task)
 {
     SaveTable *table = table_of(slots, slot);
 
+    if (!slot->saves)
+        slots->tracking->marks[slot->index].saves_are_spoiled = 0;
     slot->saves = true;
     for (uint32_t i = 0; slots->marks_are_shared && i < task->record->buffer_count; i++) {
         const RecordBuffer *buffer = &record_buffers(task->record)[i];
@@ -64,8 +66,14 @@ void saving_add(StreamSlots *slots, StreamSlot *slot, const Task *task)
         if (!needs_saving(table, buffer) ||
             !find_room(slots, slot, buffer->size_bytes, &host, &on_gpu))
             continue;
+
+        CUdeviceptr spoiled = slot->mark_on_gpu + offsetof(Mark, saves_are_spoiled);
         slot->header->saves[table->count] =
-            (SaveCopy){task->bindings[i].chunk_address, on_gpu, buffer->size_bytes};
+            (SaveCopy){.source = task->bindings[i].chunk_address,
+                       .destination = on_gpu,
+                       .size_bytes = buffer->size_bytes,
+                       .spoiled = buffer->access == ACCESS_REPLACE ? 0 : spoiled,
+                       .seed = RESIDENT_GUARD_SEED(buffer->resident)};
         table->saves[table->count].resident = buffer->resident;
         table->saves[table->count++].offset = host - (char *)slots->tracking;
     }

@@ -186,12 +186,28 @@ extern "C" __global__ void slab_mark(const __grid_constant__ SlabArgument slab)
     write_mark(slab, count, closed_ns - opened_ns);
 }
 
+/* Whether this thread's word of either guard is broken. */
+static __device__ bool finds_broken_guard(const SaveCopy &save)
+{
+    uint32_t *words = reinterpret_cast<uint32_t *>(save.source);
+    uint32_t ragged = save.size_bytes % 4, i = threadIdx.x;
+
+    if (i < GUARD_BYTES / 4 && tend_word(words - 1 - i, guard_word(save.seed - 1 - i), 0, false))
+        return true;
+    return 4 * i < ragged + GUARD_AFTER_BYTES(save.size_bytes) &&
+           tend_word(words + save.size_bytes / 4 + i, guard_word(save.seed + i),
+                     i == 0 ? ragged : 0, false);
+}
+
 /* Copies residents to the host, ahead of slab_open(). blockIdx.x is the resident. */
 extern "C" __global__ void slab_save(const SlabHeader *header)
 {
     SaveCopy save = header->saves[blockIdx.x];
 
     move_piece(save.destination, save.source, save.size_bytes);
+    /* Rolling back paints the guards again, which would hide an earlier kernel's stray write. */
+    if (blockIdx.y == 0 && save.spoiled && finds_broken_guard(save))
+        *reinterpret_cast<volatile uint64_t *>(save.spoiled) = 1;
     __threadfence_system();
 }
 

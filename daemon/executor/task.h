@@ -57,6 +57,7 @@ typedef struct {
     int64_t gpu_ns;
     /* How it will be reported, if not as `ok`. */
     ReportKind outcome;
+    bool found_stray; /* a resident's guards were broken before it began */
     GError *error;
     char *log;
 } Task;

@@ -67,6 +67,8 @@ typedef struct {
 
 typedef struct {
     uint64_t source, destination, size_bytes;
+    uint64_t spoiled; /* the address of the mark's flag, or 0 if the guards are not to be checked */
+    uint32_t seed;    /* of the guards */
 } SaveCopy;
 
 /* In pinned memory. */
@@ -80,10 +82,12 @@ typedef struct {
 
 /* How many times slab_open() has run and slab_close() or slab_mark() has finished on one stream
  * slot. After a fault no later kernel of the stream runs, so a count that is reached shows that all
- * before it succeeded. It is in pinned memory, and the GPU writes both fields in one store. */
+ * before it succeeded. It is in pinned memory, and the GPU writes two fields in one store. */
 typedef struct __attribute__((aligned(64))) {
     uint64_t count;
     uint64_t elapsed_ns; /* since the batch opened */
+    /* Set by slab_save(), before the batch opens, if a resident's guards were broken already. */
+    uint64_t saves_are_spoiled;
 } Mark;
 
 /* In device memory, so that the kernels' arguments can stay the same from batch to batch. */

@@ -134,7 +134,7 @@ typedef enum {
     REPORT_READY = 1, /* `value` is the GPU's free bytes; a known-good kernel has just run */
     REPORT_MEMORY,    /* `value` is the GPU's free bytes */
     REPORT_CHUNK,     /* `value` is the id of a new chunk, whose descriptor is on the socket */
-    REPORT_ENDED,     /* the job in `slot` has ended with `status` */
+    REPORT_ENDED,     /* `slot` has ended with `status`; `value` is 1 if it met broken guards */
     REPORT_GUARD,     /* guard bytes were overwritten; `value` is 1 if no other job was there */
     REPORT_NO_MEMORY, /* it has not run, or not all of it, for want of memory */
     REPORT_RETURNED,  /* it has not run, since it may depend on one that had no memory */

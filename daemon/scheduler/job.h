@@ -109,7 +109,8 @@ typedef struct {
 /* The answer. It is the scheduler's until the job has ended, and then belongs to whoever waits. */
 typedef struct {
     Status status;
-    int device;
+    int16_t device;
+    bool found_stray; /* an earlier kernel had overwritten the guards of one of its residents */
     char *message, *log;
     char *warnings; /* each ends in a line feed */
     GBytes *samples_ns, *profile;

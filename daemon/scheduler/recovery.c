@@ -76,6 +76,7 @@ static void interrupt(Gpu *gpu, Job *job, const char *cause)
 static void on_ended(Gpu *gpu, Job *job, const Report *report, const char *message, int64_t now_ns)
 {
     job->result.status = report->status;
+    job->result.found_stray = report->status == STATUS_INTERRUPTED && report->value == 1;
     g_free(job->result.message);
     job->result.message = *message ? g_strdup(message) : NULL;
     if (report->status == STATUS_OK && report->launched_ns)

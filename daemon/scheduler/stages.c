@@ -77,7 +77,8 @@ static const char *find_save(const Use *use)
 {
     const Tracking *tracking = use->job->attempt.executor->tracking;
     const SaveTable *table = &tracking->save_tables[stream_slot_of(use->job)];
-    uint32_t count = use->job->attempt.saved ? table->count : 0;
+    bool is_spoiled = tracking->marks[stream_slot_of(use->job)].saves_are_spoiled;
+    uint32_t count = use->job->attempt.saved && !is_spoiled ? table->count : 0;
 
     for (uint32_t i = 0; i < MIN(count, SAVE_MAX_COUNT); i++) {
         uint32_t offset = table->saves[i].offset;

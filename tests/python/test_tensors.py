@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import json
 import os
+import signal
 import socket
 
 import gpuq
@@ -11,7 +12,18 @@ import numpy as np
 import pytest
 from cuda_arrays import DeviceArray
 from gpuq import In, InOut, Job, Out
-from support import CRASH, FILL, NAP, ON_GPU, SAXPY, Daemon, start_script, wait_until
+from support import (
+    CRASH,
+    FILL,
+    NAP,
+    ON_GPU,
+    PATIENCE_S,
+    SAXPY,
+    Daemon,
+    jobs,
+    start_script,
+    wait_until,
+)
 
 X = np.arange(64, dtype=np.float32)
 MIB = 1 << 20
@@ -123,6 +135,38 @@ def test_an_array_is_untouched_unless_the_job_ends_ok(gpu):
     assert np.array_equal(y.get(), 5 * X)
 
 
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_job_that_loses_its_executor_never_reads_a_later_input(gpu, changes):
+    x, y = DeviceArray.of(X), DeviceArray.of(np.zeros(MIB, np.float32))
+
+    def slow(seconds):
+        return Job(saxpy(In(x), Out(y)), NAP.launch(np.uint64(seconds * 1e9), grid=1, block=1))
+
+    gpu.run(slow(0))
+    future = gpu.submit(slow(1))
+    if changes:
+        x.set(-X)
+    wait_until(lambda: any(job["age_ms"] > 300 for job in jobs(gpu) if job["state"] == "running"))
+    for device in gpu.request("status")["devices"]:
+        for executor in device["executors"]:
+            if (executor["state"], executor["kind"]) == ("active", "shared"):
+                os.kill(executor["pid"], signal.SIGKILL)
+    if changes:
+        assert "has changed" in str(future.exception(PATIENCE_S))
+    else:
+        assert future.result(PATIENCE_S).ok and np.array_equal(y.get()[:64], 2 * X)
+
+
+def test_a_job_behind_a_held_one_reads_its_input_when_it_is_submitted(gpu):
+    x, resident = DeviceArray.of(X), gpu.resident(64, np.float32)
+    gpu.run(Job(saxpy(In(x), InOut(0 * X))))
+    first = gpu.submit(NAP.job(np.uint64(5e8), grid=1, block=1))
+    gpu.submit(Job(saxpy(In(X), InOut(resident))), after=first)
+    gpu.submit(Job(saxpy(In(x), InOut(resident))))
+    x.set(-X)
+    assert np.array_equal(resident.download(), 4 * X)
+
+
 def test_a_write_past_the_end_is_a_fault(gpu):
     y = DeviceArray.of(np.zeros(8, np.int32))
     with pytest.raises(gpuq.Fault):
@@ -216,6 +260,17 @@ def test_a_resident_shares_its_memory(gpu, count):
     gpu.run(Job(saxpy(In(X + 1), InOut(resident))))
     assert shared.get()[0] == 42 and np.array_equal(resident.download(), shared.get())
     assert np.array_equal(neighbour.download(), X)
+    shared.release()
+
+
+def test_a_job_waits_for_a_tensor_through_any_handle(gpu):
+    shared = DeviceArray.from_dlpack(gpu.resident(64, np.float32, device=0, name="x"))
+    again, y = gpu.open_resident("x"), 0 * X
+    gpu.remove_resident("x")
+    gpu.run(Job(saxpy(In(again), InOut(y))))
+    shared.set_first_late(40)
+    gpu.run(Job(saxpy(In(again), InOut(y))))
+    assert y[0] == 80
     shared.release()
 
 

@@ -68,17 +68,21 @@ def test_an_upload_that_stopped_half_way_cannot_be_recovered(gpu):
     assert resident.download().all()
 
 
-def test_an_upload_that_ctrl_c_left_is_not_overtaken(gpu, daemon):
+@pytest.mark.parametrize("name", [None, "left"])
+def test_an_upload_that_ctrl_c_left_is_not_overtaken(gpu, daemon, name):
     script = f"""
         with gpuq.connect() as gpu:
-            resident = gpu.resident({LARGE}, "u1")
+            resident = gpu.resident({LARGE}, "u1", name={name!r})
+            again = gpu.open_resident("left") if resident.name else resident
             gpu.request("pause")
             try:
                 resident.upload(np.ones({LARGE}, "u1"))
             except KeyboardInterrupt:
                 gpu.request("resume")
-            resident.upload(np.full(1, 7, "u1"), {LARGE - 1})
-            print(*resident.download(start={LARGE - 2}))
+            again.upload(np.full(1, 7, "u1"), {LARGE - 1})
+            print(*again.download(start={LARGE - 2}))
+            if resident.name:
+                gpu.remove_resident("left")
         """
     with start_script(script, daemon.socket) as process:
         wait_until(lambda: gpu.request("status")["paused"] and jobs(gpu))

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,7 @@ CudaDriver cuda_driver;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two */
 static bool is_loaded;
 static CudaDevice *devices;
+static atomic_bool any_shares_names; /* so that most programs need not take the lock for each job */
 
 gpuq_status cuda_check(CudaResult result, const char *what)
 {
@@ -133,6 +135,27 @@ gpuq_status cuda_device_with_uuid(const char *uuid, const CudaDevice **device)
     gpuq_status status = load() ?: find_uuid(uuid, device);
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+void cuda_device_note_shared_name(const CudaDevice *device)
+{
+    pthread_mutex_lock(&lock);
+    ((CudaDevice *)device)->shares_names = true;
+    any_shares_names = true;
+    pthread_mutex_unlock(&lock);
+}
+
+const CudaDevice *cuda_device_sharing_names(const char *uuid)
+{
+    if (!any_shares_names)
+        return NULL;
+    pthread_mutex_lock(&lock);
+
+    const CudaDevice *device = devices;
+    while (device && !(device->shares_names && strcmp(device->uuid, uuid) == 0))
+        device = device->next;
+    pthread_mutex_unlock(&lock);
+    return device;
 }
 
 void *cuda_enter(const CudaDevice *device)

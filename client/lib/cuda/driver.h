@@ -69,10 +69,14 @@ struct CudaDevice {
     void *context;
     /* Apart, so that a job's outputs never wait for the work that makes a later job's inputs. */
     void *input_stream, *output_stream;
+    bool shares_names; /* the process has mapped a named resident there */
 };
 
 gpuq_status cuda_device(int ordinal, const CudaDevice **device);
 gpuq_status cuda_device_with_uuid(const char *uuid, const CudaDevice **device);
+void cuda_device_note_shared_name(const CudaDevice *device);
+/* That device, if that has been noted of it, or else NULL. It does not load the driver. */
+const CudaDevice *cuda_device_sharing_names(const char *uuid);
 
 /* Makes the device's context current, and returns the one to give to cuda_leave(). */
 void *cuda_enter(const CudaDevice *device);

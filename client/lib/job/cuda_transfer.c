@@ -146,18 +146,26 @@ static gpuq_status finish_with_mappings(const gpuq_job *job)
         /* A job's mapped residents are all on one GPU. */
         if (mapping)
             return cuda_finish(mapping->device);
+
+        /* It may have been mapped through another handle, which may be gone. */
+        const CudaDevice *device =
+            buffer->resident && buffer->resident->line->name
+                ? cuda_device_sharing_names(gpuq_resident_device(buffer->resident))
+                : NULL;
+        if (device && cuda_finish(device) != GPUQ_OK)
+            return gpuq_last_status();
     }
     return GPUQ_OK;
 }
 
-gpuq_status job_send_cuda(gpuq_job *job, bool through_host)
+gpuq_status job_send_cuda(gpuq_job *job)
 {
     if (!job->uses_cuda || job->error != GPUQ_OK)
         return GPUQ_OK;
 
     /* Checks tell inputs from outputs, and comparisons are made on the host. */
     bool is_plain = !record_is_tuned(&job->head) && !job->expects;
-    int gpu = is_plain && !through_host ? choose_gpu(job) : -1;
+    int gpu = is_plain ? choose_gpu(job) : -1;
     for_each_buffer(buffer, job) {
         if (!buffer->cuda.device)
             continue;
@@ -175,6 +183,69 @@ gpuq_status job_send_cuda(gpuq_job *job, bool through_host)
     CudaResult awaited = on_streams(job, true, await_stream);
     return cuda_check(enqueued ?: awaited, "cannot read the job's CUDA memory")
                ?: finish_with_mappings(job);
+}
+
+/* ---- Sending again -------------------------------------------------------------------------- */
+
+static gpuq_status read_to_host(const gpuq_buffer *buffer, void *to, uint64_t from)
+{
+    const CudaDevice *device = buffer->cuda.device;
+    void *previous = cuda_enter(device);
+    CudaResult result =
+        cuda_driver.MemcpyDtoHAsync(to, from, buffer->size_bytes, device->input_stream)
+            ?: cuda_driver.StreamSynchronize(device->input_stream);
+
+    cuda_leave(previous);
+    return cuda_check(result, "cannot read the job's CUDA memory");
+}
+
+/* The application may have changed the source since it was submitted, and the first run the relay.
+ * If the two agree, neither has. */
+static gpuq_status check_unchanged(const gpuq_buffer *buffer)
+{
+    char *relayed = malloc(buffer->size_bytes);
+    gpuq_status status =
+        relayed ? read_to_host(buffer, relayed, buffer->cuda.relay->address) : error_no_memory();
+
+    if (status == GPUQ_OK && memcmp(relayed, buffer->source.host, buffer->size_bytes) != 0)
+        status = error_set(GPUQ_INTERRUPTED,
+                           "its executor was lost, and the job cannot be run again, since the "
+                           "source of buffer %u has changed",
+                           buffer->index);
+    free(relayed);
+    return status;
+}
+
+static gpuq_status reroute(gpuq_buffer *buffer)
+{
+    const CudaEnds *ends = &buffer->cuda;
+    gpuq_status status = take_host_memory(buffer);
+
+    if (status != GPUQ_OK || !ends->source || buffer->size_bytes == 0)
+        return status;
+    status = read_to_host(buffer, buffer->source.host, ends->source);
+    /* A destination is the job's alone until it ends. */
+    return status != GPUQ_OK || ends->source == ends->destination ? status
+                                                                  : check_unchanged(buffer);
+}
+
+gpuq_status job_reroute_cuda(gpuq_job *job)
+{
+    gpuq_status status = GPUQ_OK;
+    Relay *damaged = NULL;
+
+    for_each_buffer(buffer, job) {
+        Relay *relay = buffer->cuda.relay;
+
+        if (!relay)
+            continue;
+        status = status ?: reroute(buffer);
+        relay->next = damaged;
+        damaged = relay;
+        buffer->cuda.relay = NULL;
+    }
+    relays_free(damaged);
+    return status;
 }
 
 /* ---- Ending --------------------------------------------------------------------------------- */

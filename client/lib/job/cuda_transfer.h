@@ -6,7 +6,9 @@
 
 /* Reads the sources, and waits for this process's work on mapped residents. Whatever it returns,
  * job_release_cuda() must follow. */
-gpuq_status job_send_cuda(gpuq_job *job, bool through_host);
+gpuq_status job_send_cuda(gpuq_job *job);
+/* For a job that has lost its relays: gives it the same sources by way of the host. */
+gpuq_status job_reroute_cuda(gpuq_job *job);
 /* Writes the destinations if the job has ended GPUQ_OK, and fails the job if that cannot be done.
  */
 void job_deliver_cuda(gpuq_job *job);

@@ -69,7 +69,7 @@ static gpuq_status read_early_inputs(Hold *hold)
     hold->has_read_early = true;
     client_unlock(hold->client);
 
-    gpuq_status status = job_send_cuda(job, false);
+    gpuq_status status = job_send_cuda(job);
     client_lock(hold->client);
     if (status != GPUQ_OK || !job->uses_cuda)
         return status;
@@ -226,6 +226,7 @@ gpuq_status hold_prepare(gpuq_job *job)
         return error_no_memory();
     hold->client = job->client;
     hold->refs = 1;
+    hold->has_read_early = job->after.count == 0;
     hold->turn = event_new(job->client);
 
     gpuq_status status =

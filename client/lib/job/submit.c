@@ -110,10 +110,9 @@ static bool send_again(gpuq_job *job)
     job->sent = job->arrived = false;
     job_unpin_memory(job);
     client_unlock(client);
-    job_release_cuda(job);
     job_clear_result(job);
 
-    gpuq_status status = job_send_cuda(job, true) ?: job_check_types(job);
+    gpuq_status status = job_reroute_cuda(job) ?: job_check_types(job);
     client_lock(client);
     status = status ?: job_pin_memory(job) ?: job_enqueue(job);
     if (status != GPUQ_OK) {
@@ -185,11 +184,15 @@ static gpuq_status submit_held(gpuq_job *job, SubmitMode mode, gpuq_callback cal
                                void *user_data)
 {
     gpuq_client *client = job->client;
-    gpuq_status status = examine(job) ?: job_measure(job) ?: hold_prepare(job);
+    /* One that only keeps its place on a resident reads its CUDA inputs now, like any other. */
+    gpuq_status status = job->after.count == 0 ? job_send_cuda(job) : GPUQ_OK;
 
+    status = status ?: examine(job) ?: job_measure(job) ?: hold_prepare(job);
     if (status != GPUQ_OK) {
+        job_note_refusal(job, status);
         referee_detach(job);
-        return job_note_refusal(job, status);
+        job_release_cuda(job);
+        return status;
     }
     client_lock(client);
     make_outstanding(job, false, callback, user_data);
@@ -208,6 +211,9 @@ static gpuq_status submit_held(gpuq_job *job, SubmitMode mode, gpuq_callback cal
         job_note_refusal(job, status);
         job_unpin_memory(job);
         referee_detach(job);
+        client_unlock(client);
+        job_release_cuda(job);
+        client_lock(client);
         atomic_store_explicit(&job->outstanding, false, memory_order_release);
         client_note_finished(client, job);
         client_unlock(client);
@@ -230,7 +236,7 @@ static gpuq_status submit(gpuq_job *job, SubmitMode mode, gpuq_callback callback
     if (job_must_be_held(job))
         return submit_held(job, mode, callback, user_data);
 
-    gpuq_status status = job_send_cuda(job, false) ?: examine(job) ?: job_measure(job);
+    gpuq_status status = job_send_cuda(job) ?: examine(job) ?: job_measure(job);
     if (status != GPUQ_OK) {
         job_note_refusal(job, status);
         referee_detach(job);

@@ -10,6 +10,7 @@
 #include <sys/param.h>
 
 #define PIECE_BYTES ((size_t)64 << 20)
+#define RESIDENT_ROUNDING_BYTES ((size_t)2 << 20)
 
 /* Pieces need less staging memory. But another connection's job could come between two of them, or
  * find the resident half written after this process was killed. */
@@ -126,10 +127,22 @@ gpuq_status gpuq_resident_download(gpuq_resident *resident, size_t offset, void 
                            piece_bytes(NULL, resident, size_bytes));
 }
 
+static bool fit_one_gpu(const gpuq_resident *to, const gpuq_resident *from)
+{
+    const gpuq_client *client = to->client;
+    size_t size_bytes = to->size_bytes + from->size_bytes + 2 * RESIDENT_ROUNDING_BYTES;
+
+    for (size_t i = 0; i < client->device_count; i++) {
+        if (size_bytes <= client->devices[i].max_job_bytes)
+            return true;
+    }
+    return false;
+}
+
 /* One job brings both to one GPU, which is worth it only if others could see the two steps. */
 static bool copies_in_one_job(const gpuq_resident *to, const gpuq_resident *from)
 {
-    bool can_meet = !to->mapping || !from->mapping;
+    bool can_meet = (!to->mapping || !from->mapping) && fit_one_gpu(to, from);
 
     return to->client == from->client &&
            (to->device == from->device || (can_meet && (to->is_shared || from->is_shared)));

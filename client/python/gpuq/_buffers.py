@@ -18,7 +18,7 @@ from ._expectation import CompareFunction, Comparison, Expectation, expectation_
 from ._layouts import read_layout, write_layout
 from ._session import Session
 from ._tensors import CUDA, CudaArray, Tensor, adopt, code_of, to_numpy
-from ._waiting import Abandoned, interruptibly
+from ._waiting import interruptibly
 
 Array = NDArray[Any]
 Shape = int | Sequence[int]
@@ -128,7 +128,7 @@ class Resident(Shaped):
         _is_draft: bool = False,
     ) -> None:
         super().__init__(shape, dtype)
-        self._client, self.name, self._abandoned = client, name, Abandoned()
+        self._client, self.name = client, name
         self._capsule: object | None
         note = None if name is None else write_layout(self.shape, self.dtype)
         self._capsule, self.device, _, _ = interruptibly(
@@ -138,7 +138,7 @@ class Resident(Shaped):
     @classmethod
     def _open(cls, client: Session, name: str) -> Resident:
         self = cls.__new__(cls)
-        self._client, self.name, self._abandoned = client, name, Abandoned()
+        self._client, self.name = client, name
         self._capsule, self.device, size_bytes, note = interruptibly(
             client._connection.open_resident, name
         )
@@ -147,7 +147,7 @@ class Resident(Shaped):
 
     @property
     def _handle(self) -> object:
-        self._abandoned.wait()
+        self._client._abandoned.wait()
         if (capsule := self._capsule) is None:
             raise Invalid("the resident has been freed")
         return capsule
@@ -176,7 +176,9 @@ class Resident(Shaped):
             with contextlib.suppress(Interrupted):
                 return self._copy(array, start, inwards=True)
         offset_bytes = start * self.dtype.itemsize
-        return self._abandoned.call(_native.upload, self._handle, offset_bytes, np.asarray(array))
+        return self._client._abandoned.call(
+            _native.upload, self._handle, offset_bytes, np.asarray(array)
+        )
 
     def download(self, out: Any = None, start: int = 0) -> Any:
         """Fills `out` from element `start`, after the jobs already submitted on it."""
@@ -232,7 +234,7 @@ class Resident(Shaped):
     def recover(self) -> None:
         """Once its jobs have ended, clears the damage left by writers that never touched it. It is
         then as the last good writer left it. Raises `Interrupted` if that cannot be known."""
-        self._abandoned.call(_native.recover, self._handle)
+        self._client._abandoned.call(_native.recover, self._handle)
 
     def free(self) -> None:
         """Gives back the memory, once the jobs that use it have ended. So does dropping it. A named

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from . import _native
 from ._errors import Invalid
 from ._result import Result
+from ._waiting import Abandoned
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Session:
         self._loading: weakref.WeakKeyDictionary[Loadable, threading.Lock]
         self._loading = weakref.WeakKeyDictionary()
         self._pid = os.getpid()
+        self._abandoned = Abandoned()  # calls on its residents
 
     @staticmethod
     def _run(task: _native.Task) -> Result:
