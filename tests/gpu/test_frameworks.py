@@ -140,6 +140,8 @@ class Numba(Case):
         return "null", "null", f"i64:{array.size}", f"i64:{array.itemsize}", buffer, *numbers
 
     def test_stencil(self):
+        # NumPy 2.5 has dropped this alias, which Numba's CUDA target still looks up.
+        vars(self.np).setdefault("row_stack", self.np.vstack)
         numba, cuda = needs("numba"), needs("numba.cuda")
         try:
             cuda.compile_ptx_for_current_device(lambda: None, ())

@@ -377,7 +377,8 @@ def test_nvcc_is_found_in_an_environment(daemon, tmp_path, watched_nvcc, variabl
     (programs := tmp_path / "env" / folder / "bin").mkdir(parents=True)
     (tmp_path / "nvcc").rename(programs / "nvcc")
     (tmp_path / "k.cu").write_text("int main() {}\n" + K % 3)
-    settings = {name: os.environ[name] for name in ("PATH", "XDG_CACHE_HOME")}
+    kept = {"PATH", "LD_LIBRARY_PATH", "XDG_CACHE_HOME"} & os.environ.keys()
+    settings = {name: os.environ[name] for name in kept}
     settings |= {variable: str(tmp_path / "env"), "GPUQ_SOCKET": daemon.socket}
     subprocess.run(["gpuq", "inspect", tmp_path / "k.cu"], env=settings, check=True)
     assert runs() > 0
