@@ -114,21 +114,28 @@ static void test_a_copy_crosses_gpus(Fixture *f)
     assert_holds(to, bytes);
 }
 
-/* No other connection's job can then come between reading the one and writing the other. */
-static void test_a_copy_between_named_ones_is_one_job(Fixture *f)
+/* Returns whether that brought them to one GPU, as one job would. */
+static bool copy_between_named_ones(Fixture *f, size_t size_bytes)
 {
     g_autoptr(gpuq_resident) from = NULL, to = NULL;
+    gint64 moved_bytes = daemon_count(f->daemon, "moved_bytes");
 
-    assert_ok(gpuq_resident_new_named(f->peer->client, "from", NULL, "1", 1000, &from));
-    assert_ok(gpuq_resident_new_named(f->peer->client, "to", NULL, "2", 1000, &to));
+    assert_ok(gpuq_resident_new_named(f->peer->client, "from", NULL, "0", size_bytes, &from));
+    assert_ok(gpuq_resident_new_named(f->peer->client, "to", NULL, "1", size_bytes, &to));
 
     g_autofree uint8_t *bytes = fill(from);
-    uint64_t before = daemon_count(f->daemon, "jobs.ended.ok");
-    assert_ok(gpuq_resident_copy(to, 0, from, 0, 1000));
-    g_assert_cmpuint(daemon_count(f->daemon, "jobs.ended.ok"), ==, before + 1);
+    assert_ok(gpuq_resident_copy(to, 0, from, 0, size_bytes));
     assert_holds(to, bytes);
     assert_ok(gpuq_resident_remove(f->peer->client, "from"));
     assert_ok(gpuq_resident_remove(f->peer->client, "to"));
+    return daemon_count(f->daemon, "moved_bytes") > moved_bytes;
+}
+
+/* No other connection's job can then come between reading the one and writing the other. */
+static void test_named_ones_are_copied_in_one_job_if_they_fit(Fixture *f)
+{
+    g_assert_false(copy_between_named_ones(f, 20 * MIB));
+    g_assert_true(copy_between_named_ones(f, 1000));
 }
 
 static void test_publishing_waits_for_a_draft_to_be_whole(Fixture *f)
@@ -420,8 +427,9 @@ int main(int argc, char **argv)
     fixture_add("/residents/parts-are-uploaded-downloaded-and-copied", NULL,
                 test_parts_are_uploaded_downloaded_and_copied);
     fixture_add("/residents/a-copy-crosses-gpus", SIMULATED(), test_a_copy_crosses_gpus);
-    fixture_add("/residents/a-copy-between-named-ones-is-one-job", SIMULATED(),
-                test_a_copy_between_named_ones_is_one_job);
+    fixture_add("/residents/named-ones-are-copied-in-one-job-if-they-fit",
+                SIMULATED(.gpus = 2, .flags = "--simulate-memory 64M"),
+                test_named_ones_are_copied_in_one_job_if_they_fit);
     fixture_add("/residents/publishing-waits-for-a-draft-to-be-whole", NULL,
                 test_publishing_waits_for_a_draft_to_be_whole);
     fixture_add("/residents/jobs-follow-them", SIMULATED(), test_jobs_follow_their_residents);

@@ -135,6 +135,15 @@ def test_an_array_is_untouched_unless_the_job_ends_ok(gpu):
     assert np.array_equal(y.get(), 5 * X)
 
 
+def kill_its_executor(gpu):
+    """Once the one job has run for a while."""
+    wait_until(lambda: any(job["age_ms"] > 300 for job in jobs(gpu) if job["state"] == "running"))
+    for device in gpu.request("status")["devices"]:
+        for executor in device["executors"]:
+            if (executor["state"], executor["kind"]) == ("active", "shared"):
+                os.kill(executor["pid"], signal.SIGKILL)
+
+
 @pytest.mark.parametrize("changes", [False, True])
 def test_a_job_that_loses_its_executor_never_reads_a_later_input(gpu, changes):
     x, y = DeviceArray.of(X), DeviceArray.of(np.zeros(MIB, np.float32))
@@ -146,15 +155,25 @@ def test_a_job_that_loses_its_executor_never_reads_a_later_input(gpu, changes):
     future = gpu.submit(slow(1))
     if changes:
         x.set(-X)
-    wait_until(lambda: any(job["age_ms"] > 300 for job in jobs(gpu) if job["state"] == "running"))
-    for device in gpu.request("status")["devices"]:
-        for executor in device["executors"]:
-            if (executor["state"], executor["kind"]) == ("active", "shared"):
-                os.kill(executor["pid"], signal.SIGKILL)
+    kill_its_executor(gpu)
     if changes:
         assert "has changed" in str(future.exception(PATIENCE_S))
     else:
         assert future.result(PATIENCE_S).ok and np.array_equal(y.get()[:64], 2 * X)
+
+
+def test_a_job_is_not_run_again_on_an_input_that_it_used_as_scratch(gpu):
+    x, y = In(DeviceArray.of(np.resize(X, MIB))), 0 * X
+
+    def scribbler(seconds):
+        nap = NAP.launch(np.uint64(seconds * 1e9), grid=1, block=1)
+        return Job(saxpy(x, Out(y)), saxpy(In(X), x), nap)
+
+    gpu.run(scribbler(0))
+    assert np.array_equal(y, 2 * X)
+    future = gpu.submit(scribbler(1))
+    kill_its_executor(gpu)
+    assert isinstance(future.exception(PATIENCE_S), gpuq.Interrupted)
 
 
 def test_a_job_behind_a_held_one_reads_its_input_when_it_is_submitted(gpu):

@@ -157,6 +157,14 @@ def test_only_a_named_resident_is_bound_by_the_quota_of_pinned_memory():
         assert (named.download(start=data.size - 5) == data[-5:]).all()
 
 
+def test_an_idle_connection_leaves_pinned_memory_for_the_others():
+    data, daemon = np.ones(20 * MIB, "u1"), several(1, "quotas.pinned_memory=32M")
+    with client_of(daemon) as gpu, gpuq.connect(daemon.socket) as other:
+        gpu.resident(data.size, "u1", name="large").upload(data)
+        gpu.request("status")  # by its answer, the daemon has heard of what was given back
+        assert other.open_resident("large").download().all()
+
+
 def test_a_built_in_leaves_room_for_other_pinned_memory():
     with client_of(several(1, "quotas.pinned_memory=16M")) as gpu:
         kept = gpu.empty(4 * MIB, "u1")

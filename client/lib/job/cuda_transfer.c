@@ -210,7 +210,7 @@ static gpuq_status check_unchanged(const gpuq_buffer *buffer)
     if (status == GPUQ_OK && memcmp(relayed, buffer->source.host, buffer->size_bytes) != 0)
         status = error_set(GPUQ_INTERRUPTED,
                            "its executor was lost, and the job cannot be run again, since the "
-                           "source of buffer %u has changed",
+                           "source of buffer %u or its copy has changed",
                            buffer->index);
     free(relayed);
     return status;

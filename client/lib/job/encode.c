@@ -67,9 +67,10 @@ static Transfer encode_range(const gpuq_job *job, const HostRange *range)
 
 static RecordBuffer encode_buffer(const gpuq_job *job, const gpuq_buffer *buffer)
 {
+    /* A kernel may use its copy of an input as scratch, so that no job can run twice on a relay. */
     if (buffer->cuda.relay)
         return (RecordBuffer){.kind = BUFFER_RESIDENT,
-                              .access = buffer->has_destination ? ACCESS_WRITE : ACCESS_READ,
+                              .access = ACCESS_WRITE,
                               .size_bytes = buffer->size_bytes,
                               .resident = buffer->cuda.relay->resident->id};
 

@@ -10,7 +10,6 @@
 #include <sys/param.h>
 
 #define PIECE_BYTES ((size_t)64 << 20)
-#define RESIDENT_ROUNDING_BYTES ((size_t)2 << 20)
 
 /* Pieces need less staging memory. But another connection's job could come between two of them, or
  * find the resident half written after this process was killed. */
@@ -96,7 +95,7 @@ static gpuq_status transfer(gpuq_resident *to, size_t to_offset, gpuq_resident *
     if (!host && size_bytes > 0)
         return error_set(GPUQ_INVALID, "the host memory is NULL");
     do {
-        size_t piece = size_bytes - done < most_bytes ? size_bytes - done : most_bytes;
+        size_t piece = MIN(size_bytes - done, most_bytes);
         char *place = done && !(to && from) ? host + done : host;
 
         if (from)
@@ -127,25 +126,25 @@ gpuq_status gpuq_resident_download(gpuq_resident *resident, size_t offset, void 
                            piece_bytes(NULL, resident, size_bytes));
 }
 
-static bool fit_one_gpu(const gpuq_resident *to, const gpuq_resident *from)
+/* They may be too large for that, or mapped on different GPUs. This asks with a job that only reads
+ * them, since a refused copy would damage its destination. */
+static bool can_meet(gpuq_resident *to, gpuq_resident *from)
 {
-    const gpuq_client *client = to->client;
-    size_t size_bytes = to->size_bytes + from->size_bytes + 2 * RESIDENT_ROUNDING_BYTES;
+    gpuq_job *job = gpuq_job_new(to->client);
 
-    for (size_t i = 0; i < client->device_count; i++) {
-        if (size_bytes <= client->devices[i].max_job_bytes)
-            return true;
-    }
-    return false;
+    gpuq_buffer_resident(job, to, GPUQ_READ);
+    gpuq_buffer_resident(job, from, GPUQ_READ);
+
+    gpuq_status status = run_once(job);
+    return status != GPUQ_INVALID && status != GPUQ_TOO_LARGE;
 }
 
 /* One job brings both to one GPU, which is worth it only if others could see the two steps. */
-static bool copies_in_one_job(const gpuq_resident *to, const gpuq_resident *from)
+static bool copies_in_one_job(gpuq_resident *to, gpuq_resident *from)
 {
-    bool can_meet = (!to->mapping || !from->mapping) && fit_one_gpu(to, from);
-
-    return to->client == from->client &&
-           (to->device == from->device || (can_meet && (to->is_shared || from->is_shared)));
+    if (to->client != from->client)
+        return false;
+    return to->device == from->device || ((to->is_shared || from->is_shared) && can_meet(to, from));
 }
 
 gpuq_status gpuq_resident_copy(gpuq_resident *to, size_t to_offset, gpuq_resident *from,

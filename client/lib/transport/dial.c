@@ -14,12 +14,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 /* A daemon listens before it has found its GPUs, which on a large machine takes a while. */
 #define HELLO_LIMIT_MS 60000
+#define MOST_IDLE_BYTES ((size_t)1 << 30)
 /* When several clients start a daemon at once, the losers may be done before the winner listens. */
 #define RETRIES_AFTER_START 20
 #define RETRY_MS 10
@@ -49,6 +51,8 @@ static void read_devices(gpuq_client *client, const cJSON *reply)
     client->limits_timeouts = json_get(reply, "max_timeout_ms") != NULL;
     client->driver_version = json_uint(reply, "driver_version", 0);
     client->max_pinned_bytes = json_uint(reply, "max_pinned_bytes", SIZE_MAX);
+    /* The user's other connections cannot take back what this one keeps. */
+    client->memory.most_idle_bytes = MIN(MOST_IDLE_BYTES, client->max_pinned_bytes / 2);
     cJSON_ArrayForEach(device, json_get(reply, "devices")) {
         if (client->device_count == PROTOCOL_MAX_DEVICES)
             break;

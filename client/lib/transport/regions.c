@@ -6,9 +6,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* Empty regions are kept, up to this, since pinning one again costs more than filling it. */
-#define MOST_IDLE_BYTES ((size_t)1 << 30)
-
 /* How many regions start at or before `address`. */
 static size_t rank_of(const Memory *memory, const void *address)
 {
@@ -109,8 +106,10 @@ void memory_unref(Memory *memory, Block *block)
     region->free = block;
     if (--region->used == 0)
         memory->idle_bytes += region->size_bytes;
-    if (memory->idle_bytes > MOST_IDLE_BYTES)
-        memory_trim(memory, MOST_IDLE_BYTES, region->size_bytes <= MOST_IDLE_BYTES ? region : NULL);
+
+    size_t most_bytes = memory->most_idle_bytes;
+    if (memory->idle_bytes > most_bytes)
+        memory_trim(memory, most_bytes, region->size_bytes <= most_bytes ? region : NULL);
 }
 
 void memory_clear(Memory *memory)

@@ -31,6 +31,8 @@ typedef struct {
     size_t count, capacity;
     Region *latest;    /* the last to have given a block */
     size_t idle_bytes; /* in regions with no block in use */
+    /* Those are kept up to this, since pinning one again costs more than filling it. */
+    size_t most_idle_bytes;
     Region *unwanted;
 } Memory;
 
