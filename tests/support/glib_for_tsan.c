@@ -18,11 +18,13 @@ WRAP(g_thread_pool_new);
 WRAP(g_thread_pool_push);
 WRAP(g_thread_pool_free);
 
-/* GLib's inner locks are not seen either. The simulator's threads stand for the GPU's. */
+/* GLib's inner locks are not seen either, nor the one under which glibc frees what a finished
+ * thread has left. The simulator's threads stand for the GPU's. */
 __attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void)
 {
-    return "called_from_lib:libglib-2.0.so\ncalled_from_lib:libgpuq-sim.so\n";
+    return "called_from_lib:libglib-2.0.so\ncalled_from_lib:libgpuq-sim.so\n"
+           "race:_dl_deallocate_tls\n";
 }
 
 void __wrap_g_mutex_lock(GMutex *mutex)
