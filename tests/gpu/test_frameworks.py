@@ -143,10 +143,6 @@ class Numba(Case):
         # NumPy 2.5 has dropped this alias, which Numba's CUDA target still looks up.
         vars(self.np).setdefault("row_stack", self.np.vstack)
         numba, cuda = needs("numba"), needs("numba.cuda")
-        try:
-            cuda.compile_ptx_for_current_device(lambda: None, ())
-        except AttributeError as error:
-            self.skipTest(f"this Numba cannot compile with NumPy {self.np.__version__}: {error}")
 
         def blend(x, weight, y):
             i, j = cuda.grid(2)
