@@ -181,11 +181,10 @@ bool detached_has_jobs_for(const DetachedTable *table, unsigned gpu)
 {
     const Admission *admission = table->admission;
     const char *uuid = admission_device_uuid(admission, (int)gpu);
-    bool gets_unpinned = !(admission->sick_gpus & gpu_bit(gpu));
+    bool any_is_open = admission_all_gpus(admission) & admission_open_gpus(admission);
+    bool gets_unpinned = !any_is_open && !(admission->sick_gpus & gpu_bit(gpu));
     const Entry *entry;
 
-    for (unsigned i = 0; i < admission->devices->count; i++)
-        gets_unpinned &= !(admission_open_gpus(admission) & gpu_bit(i));
     list_for_each(entry, &table->open) {
         const char *pin = entry->job.device;
 

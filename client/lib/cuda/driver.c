@@ -11,7 +11,8 @@ CudaDriver cuda_driver;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for these two */
 static bool is_loaded;
 static CudaDevice *devices;
-static atomic_bool any_shares_names; /* so that most programs need not take the lock for each job */
+static atomic_bool
+    any_has_named_mappings; /* so that most programs need not take the lock for each job */
 
 gpuq_status cuda_check(CudaResult result, const char *what)
 {
@@ -137,22 +138,22 @@ gpuq_status cuda_device_with_uuid(const char *uuid, const CudaDevice **device)
     return status;
 }
 
-void cuda_device_note_shared_name(const CudaDevice *device)
+void cuda_device_note_named_mapping(const CudaDevice *device)
 {
     pthread_mutex_lock(&lock);
-    ((CudaDevice *)device)->shares_names = true;
-    any_shares_names = true;
+    ((CudaDevice *)device)->has_named_mappings = true;
+    any_has_named_mappings = true;
     pthread_mutex_unlock(&lock);
 }
 
-const CudaDevice *cuda_device_sharing_names(const char *uuid)
+const CudaDevice *cuda_device_with_named_mappings(const char *uuid)
 {
-    if (!any_shares_names)
+    if (!any_has_named_mappings)
         return NULL;
     pthread_mutex_lock(&lock);
 
     const CudaDevice *device = devices;
-    while (device && !(device->shares_names && strcmp(device->uuid, uuid) == 0))
+    while (device && !(device->has_named_mappings && strcmp(device->uuid, uuid) == 0))
         device = device->next;
     pthread_mutex_unlock(&lock);
     return device;
@@ -200,18 +201,22 @@ const char *gpuq_cuda_uuid(int ordinal)
     return cuda_device(ordinal, &device) == GPUQ_OK ? device->uuid : NULL;
 }
 
+gpuq_status cuda_read(const CudaDevice *device, void *to, uint64_t from, size_t size_bytes)
+{
+    if (size_bytes == 0)
+        return GPUQ_OK;
+
+    void *previous = cuda_enter(device), *stream = device->input_stream;
+    CudaResult result = cuda_driver.MemcpyDtoHAsync(to, from, size_bytes, stream)
+                            ?: cuda_driver.StreamSynchronize(stream);
+    cuda_leave(previous);
+    return cuda_check(result, "cannot read CUDA memory");
+}
+
 gpuq_status gpuq_cuda_read(void *destination, int ordinal, const void *source, size_t size_bytes)
 {
     const CudaDevice *device = NULL;
-    gpuq_status status = cuda_device(ordinal, &device);
 
-    if (status != GPUQ_OK || size_bytes == 0)
-        return status;
-
-    void *previous = cuda_enter(device), *stream = device->input_stream;
-    CudaResult result =
-        cuda_driver.MemcpyDtoHAsync(destination, (uintptr_t)source, size_bytes, stream)
-            ?: cuda_driver.StreamSynchronize(stream);
-    cuda_leave(previous);
-    return cuda_check(result, "cannot read CUDA memory");
+    return cuda_device(ordinal, &device)
+               ?: cuda_read(device, destination, (uintptr_t)source, size_bytes);
 }

@@ -69,19 +69,21 @@ struct CudaDevice {
     void *context;
     /* Apart, so that a job's outputs never wait for the work that makes a later job's inputs. */
     void *input_stream, *output_stream;
-    bool shares_names; /* the process has mapped a named resident there */
+    bool has_named_mappings; /* the process has mapped a named resident there */
 };
 
 gpuq_status cuda_device(int ordinal, const CudaDevice **device);
 gpuq_status cuda_device_with_uuid(const char *uuid, const CudaDevice **device);
-void cuda_device_note_shared_name(const CudaDevice *device);
-/* That device, if that has been noted of it, or else NULL. It does not load the driver. */
-const CudaDevice *cuda_device_sharing_names(const char *uuid);
+void cuda_device_note_named_mapping(const CudaDevice *device);
+/* NULL unless a named resident has been mapped on it. It does not load the driver. */
+const CudaDevice *cuda_device_with_named_mappings(const char *uuid);
 
 /* Makes the device's context current, and returns the one to give to cuda_leave(). */
 void *cuda_enter(const CudaDevice *device);
 void cuda_leave(void *previous_context);
 /* GPUQ_SYSTEM_ERROR, with "<what>: CUDA_ERROR_...", unless `result` is success. */
 gpuq_status cuda_check(CudaResult result, const char *what);
+/* Copies to the host on the input stream, and waits for that. */
+gpuq_status cuda_read(const CudaDevice *device, void *to, uint64_t from, size_t size_bytes);
 /* Waits for all the work in the device's context. */
 gpuq_status cuda_finish(const CudaDevice *device);

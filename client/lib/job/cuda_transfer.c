@@ -150,7 +150,7 @@ static gpuq_status finish_with_mappings(const gpuq_job *job)
         /* It may have been mapped through another handle, which may be gone. */
         const CudaDevice *device =
             buffer->resident && buffer->resident->line->name
-                ? cuda_device_sharing_names(gpuq_resident_device(buffer->resident))
+                ? cuda_device_with_named_mappings(gpuq_resident_device(buffer->resident))
                 : NULL;
         if (device && cuda_finish(device) != GPUQ_OK)
             return gpuq_last_status();
@@ -187,25 +187,14 @@ gpuq_status job_send_cuda(gpuq_job *job)
 
 /* ---- Sending again -------------------------------------------------------------------------- */
 
-static gpuq_status read_to_host(const gpuq_buffer *buffer, void *to, uint64_t from)
-{
-    const CudaDevice *device = buffer->cuda.device;
-    void *previous = cuda_enter(device);
-    CudaResult result =
-        cuda_driver.MemcpyDtoHAsync(to, from, buffer->size_bytes, device->input_stream)
-            ?: cuda_driver.StreamSynchronize(device->input_stream);
-
-    cuda_leave(previous);
-    return cuda_check(result, "cannot read the job's CUDA memory");
-}
-
 /* The application may have changed the source since it was submitted, and the first run the relay.
  * If the two agree, neither has. */
 static gpuq_status check_unchanged(const gpuq_buffer *buffer)
 {
     char *relayed = malloc(buffer->size_bytes);
-    gpuq_status status =
-        relayed ? read_to_host(buffer, relayed, buffer->cuda.relay->address) : error_no_memory();
+    gpuq_status status = relayed ? cuda_read(buffer->cuda.device, relayed,
+                                             buffer->cuda.relay->address, buffer->size_bytes)
+                                 : error_no_memory();
 
     if (status == GPUQ_OK && memcmp(relayed, buffer->source.host, buffer->size_bytes) != 0)
         status = error_set(GPUQ_INTERRUPTED,
@@ -223,7 +212,7 @@ static gpuq_status reroute(gpuq_buffer *buffer)
 
     if (status != GPUQ_OK || !ends->source || buffer->size_bytes == 0)
         return status;
-    status = read_to_host(buffer, buffer->source.host, ends->source);
+    status = cuda_read(ends->device, buffer->source.host, ends->source, buffer->size_bytes);
     /* A destination is the job's alone until it ends. */
     return status != GPUQ_OK || ends->source == ends->destination ? status
                                                                   : check_unchanged(buffer);

@@ -67,7 +67,7 @@ static Transfer encode_range(const gpuq_job *job, const HostRange *range)
 
 static RecordBuffer encode_buffer(const gpuq_job *job, const gpuq_buffer *buffer)
 {
-    /* A kernel may use its copy of an input as scratch, so that no job can run twice on a relay. */
+    /* A kernel may use its copy of an input as scratch, so no job may run twice on a relay. */
     if (buffer->cuda.relay)
         return (RecordBuffer){.kind = BUFFER_RESIDENT,
                               .access = ACCESS_WRITE,

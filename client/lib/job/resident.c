@@ -232,7 +232,7 @@ gpuq_status gpuq_resident_map(gpuq_resident *resident, gpuq_mapping **result)
         if (status != GPUQ_OK)
             return status;
         if (resident->line->name)
-            cuda_device_note_shared_name(made->device);
+            cuda_device_note_named_mapping(made->device);
         if (!atomic_compare_exchange_strong(&resident->mapping, &none, made))
             gpuq_mapping_free(made);
     }

@@ -27,3 +27,11 @@ static inline bool resident_is_same(const gpuq_resident *a, const gpuq_resident 
 {
     return a && b && a->client == b->client && a->identity == b->identity;
 }
+
+static inline bool resident_ranges_overlap(const gpuq_resident *a, size_t a_offset,
+                                           const gpuq_resident *b, size_t b_offset,
+                                           size_t size_bytes)
+{
+    return resident_is_same(a, b) && a_offset < b_offset + size_bytes &&
+           b_offset < a_offset + size_bytes;
+}

@@ -109,8 +109,8 @@ gpuq_status gpuq_job_copy(gpuq_job *job, gpuq_buffer *to, size_t to_offset, gpuq
     if (job_check_buffer(job, to) || job_check_buffer(job, from))
         return GPUQ_INVALID;
     /* The daemon sees an overlap only through one handle. */
-    if (to->resident != from->resident && resident_is_same(to->resident, from->resident) &&
-        to_offset < from_offset + size_bytes && from_offset < to_offset + size_bytes)
+    if (to->resident != from->resident &&
+        resident_ranges_overlap(to->resident, to_offset, from->resident, from_offset, size_bytes))
         return job_refuse(job, GPUQ_INVALID, "the two ranges of the resident overlap");
     step->head.copy_bytes = size_bytes;
     return add_patch(step, 0, 0, RELOCATE_ADDRESS, to, to_offset)

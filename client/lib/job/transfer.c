@@ -153,8 +153,7 @@ gpuq_status gpuq_resident_copy(gpuq_resident *to, size_t to_offset, gpuq_residen
     if (check_range(to, to_offset, size_bytes, __func__) ||
         check_range(from, from_offset, size_bytes, __func__))
         return GPUQ_INVALID;
-    if (resident_is_same(to, from) && to_offset < from_offset + size_bytes &&
-        from_offset < to_offset + size_bytes)
+    if (resident_ranges_overlap(to, to_offset, from, from_offset, size_bytes))
         return error_set(GPUQ_INVALID, "the two ranges of the resident overlap");
 
     if (copies_in_one_job(to, from)) {
@@ -203,7 +202,9 @@ static gpuq_status ask(gpuq_resident *resident, const char *op)
 
 gpuq_status gpuq_resident_recover(gpuq_resident *resident)
 {
-    return check_range(resident, 0, 0, __func__) ?: await_held_jobs(resident) ?: ask(resident, "recover");
+    gpuq_status status = check_range(resident, 0, 0, __func__) ?: await_held_jobs(resident);
+
+    return status ?: ask(resident, "recover");
 }
 
 gpuq_status gpuq_resident_publish(gpuq_resident *resident)
