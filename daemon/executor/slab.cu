@@ -25,21 +25,35 @@ static __device__ void note_broken(SlabHeader *header, uint8_t *guard)
     __threadfence_system();
 }
 
+/* These paint or check this thread's word of one guard, and return whether it was broken. */
+static __device__ bool tend_guard_before(uint64_t address, uint32_t seed, bool paint)
+{
+    uint32_t *words = reinterpret_cast<uint32_t *>(address), i = threadIdx.x;
+
+    return i < GUARD_BYTES / 4 && tend_word(words - 1 - i, guard_word(seed - 1 - i), 0, paint);
+}
+
+static __device__ bool tend_guard_after(uint64_t address, uint64_t size_bytes, uint32_t seed,
+                                        bool paint)
+{
+    uint32_t *after = reinterpret_cast<uint32_t *>(address) + size_bytes / 4;
+    uint32_t ragged = size_bytes % 4, i = threadIdx.x;
+
+    static_assert(SLAB_THREADS * 4 >= 2 * GUARD_BYTES, "there is a thread for each word");
+    return 4 * i < ragged + GUARD_AFTER_BYTES(size_bytes) &&
+           tend_word(after + i, guard_word(seed + i), i == 0 ? ragged : 0, paint);
+}
+
 static __device__ void tend_guards(const SlabArgument &slab, const CopyDescriptor &copy,
                                    bool opening)
 {
     SlabHeader *header = reinterpret_cast<SlabHeader *>(slab.header);
-    uint32_t *words = reinterpret_cast<uint32_t *>(copy.address);
-    uint32_t *after = words + copy.size_bytes / 4;
-    uint32_t ragged = copy.size_bytes % 4, i = threadIdx.x;
     bool paint = opening && (copy.flags & COPY_PAINT);
     GuardResult *guards = &header->guards[slab.first + blockIdx.x];
 
-    static_assert(SLAB_THREADS * 4 >= 2 * GUARD_BYTES, "there is a thread for each word");
-    if (i < GUARD_BYTES / 4 && tend_word(words - 1 - i, guard_word(copy.seed - 1 - i), 0, paint))
+    if (tend_guard_before(copy.address, copy.seed, paint))
         note_broken(header, opening ? &guards->earlier : &guards->before);
-    if (4 * i < ragged + GUARD_AFTER_BYTES(copy.size_bytes) &&
-        tend_word(after + i, guard_word(copy.seed + i), i == 0 ? ragged : 0, paint))
+    if (tend_guard_after(copy.address, copy.size_bytes, copy.seed, paint))
         note_broken(header, opening ? &guards->earlier : &guards->after);
 }
 
@@ -186,19 +200,6 @@ extern "C" __global__ void slab_mark(const __grid_constant__ SlabArgument slab)
     write_mark(slab, count, closed_ns - opened_ns);
 }
 
-/* Whether this thread's word of either guard is broken. */
-static __device__ bool finds_broken_guard(const SaveCopy &save)
-{
-    uint32_t *words = reinterpret_cast<uint32_t *>(save.source);
-    uint32_t ragged = save.size_bytes % 4, i = threadIdx.x;
-
-    if (i < GUARD_BYTES / 4 && tend_word(words - 1 - i, guard_word(save.seed - 1 - i), 0, false))
-        return true;
-    return 4 * i < ragged + GUARD_AFTER_BYTES(save.size_bytes) &&
-           tend_word(words + save.size_bytes / 4 + i, guard_word(save.seed + i),
-                     i == 0 ? ragged : 0, false);
-}
-
 /* Copies residents to the host, ahead of slab_open(). blockIdx.x is the resident. */
 extern "C" __global__ void slab_save(const SlabHeader *header)
 {
@@ -206,7 +207,9 @@ extern "C" __global__ void slab_save(const SlabHeader *header)
 
     move_piece(save.destination, save.source, save.size_bytes);
     /* Rolling back paints the guards again, which would hide an earlier kernel's stray write. */
-    if (blockIdx.y == 0 && save.spoiled && finds_broken_guard(save))
+    if (blockIdx.y == 0 && save.spoiled &&
+        (tend_guard_before(save.source, save.seed, false) ||
+         tend_guard_after(save.source, save.size_bytes, save.seed, false)))
         *reinterpret_cast<volatile uint64_t *>(save.spoiled) = 1;
     __threadfence_system();
 }
