@@ -5,270 +5,20 @@
 #include "daemon/scheduler/hazards.h"
 #include "daemon/scheduler/inflight.h"
 #include "daemon/scheduler/jobs.h"
+#include "daemon/scheduler/memory.h"
 #include "daemon/scheduler/profiles.h"
+#include "daemon/scheduler/window.h"
 
 #include <assert.h>
-#include <inttypes.h>
 
-#define WINDOW_NS (2 * NS_PER_MS)
-/* Past the window, a second job may wait behind the first if neither is longer than this, and a
- * third if it is mostly copies, so that both directions of the bus stay busy. */
-#define PIPELINE_NS (25 * NS_PER_MS)
-#define PIPELINE_DMA_BYTES (1 << 20)
-/* A job at least this long that fits beside those in flight goes in the background. It delays
- * nobody, and so is not counted in the window. */
-#define BACKGROUND_NS (100 * NS_PER_US)
 /* With this much in flight, a GPU leaves jobs to an idle one. */
 #define SHARE_NS (100 * NS_PER_US)
 /* A timed job waits for every executor that is starting, so spares are replaced only once no such
  * job has come for this long. */
 #define TIMING_LULL_NS (200 * NS_PER_MS)
-/* A move's estimate is for a fast bus, all its own. It may take this many times as long. */
-#define MOVE_LATENESS 16
 /* How far past moves that wait for one direction of the bus those for the other are looked for. */
 #define MOST_SKIPPED_MOVES 16
-#define QUOTA_RETRY_NS (10 * NS_PER_MS)
 #define USUAL_RECORD_BYTES 448
-
-typedef struct {
-    Gpu *gpu;
-    int64_t now_ns;
-    /* What is in flight on the executors that are not stalled. */
-    unsigned foreground, background_parts;
-    int64_t load_ns;
-    /* An earlier job waits for its domain's background, which later ones must not keep full. */
-    const SchedEntity *background_reserved_for;
-    bool has_long_job; /* some job has been out for STALL_NS */
-    bool offered, full;
-    bool reserved; /* by a timed job */
-    /* If not 0, what an earlier job waits for, which later ones must not starve. */
-    uint64_t reserved_bytes;
-    /* Of the jobs that wait for memory: the last to be left in the queue, and to be taken out. */
-    Job *skipped, *lined_up;
-    unsigned skipped_moves; /* since a job was last taken */
-
-    /* For the job just taken. With neither executor nor blocker, it has been given its result. */
-    ExecutorState *executor;
-    bool background;
-    Job *blocker;
-} Round;
-
-/* ---- The window ----------------------------------------------------------------------------- */
-
-/* A stalled executor gets no more jobs, and no longer keeps other executors off its GPU. One whose
- * oldest job is in the background, and about as long as expected, is not stalled. */
-static bool is_stalled(const ExecutorState *executor, int64_t now_ns)
-{
-    const Job *oldest = list_first(&executor->inflight);
-
-    if (!oldest)
-        return false;
-
-    int64_t expected_ns = oldest->attempt.background ? 2 * oldest->attempt.estimate_ns : 0;
-    if (oldest->spec.moves)
-        expected_ns = MOVE_LATENESS * oldest->attempt.estimate_ns;
-    return executor->draining ||
-           gpu_is_due(executor->gpu, oldest->result.sent_ns + STALL_NS + expected_ns, now_ns);
-}
-
-static bool is_light(const Gpu *gpu, const Job *job)
-{
-    return 2 * job_parts(job, &gpu->device) <= GPU_PARTS &&
-           job->spec.dma_bytes < PIPELINE_DMA_BYTES;
-}
-
-static bool suits_background(const Round *round, const Job *job, ExecutorKind kind,
-                             int64_t estimate_ns)
-{
-    return estimate_ns >= BACKGROUND_NS && kind == EXECUTOR_SHARED && is_light(round->gpu, job);
-}
-
-/* Contexts take turns on a GPU, so each domain has all of it to fill. */
-static bool background_has_room(const Round *round, const Job *job, int64_t estimate_ns)
-{
-    uint64_t domain = job->spec.entity->domain;
-    unsigned parts = inflight_background_parts(job, &round->gpu->device, estimate_ns);
-    const SchedEntity *earlier = round->background_reserved_for;
-    const ExecutorState *executor;
-
-    list_for_each(executor, &round->gpu->executors) {
-        if (executor->state == EXECUTOR_ACTIVE && executor->domain == domain &&
-            !is_stalled(executor, round->now_ns))
-            parts += executor->background_parts;
-    }
-    return parts <= GPU_PARTS && !(earlier && earlier->domain == domain);
-}
-
-static bool fits_in_window(const Round *round, const Job *job, int64_t estimate_ns)
-{
-    bool mostly_copies = job->spec.dma_bytes >= PIPELINE_DMA_BYTES &&
-                         (!job->profile || 2 * job->profile->gpu_ns < estimate_ns);
-    bool all_short =
-        estimate_ns <= PIPELINE_NS && round->load_ns <= round->foreground * PIPELINE_NS;
-    unsigned pipeline_depth = mostly_copies ? 3 : 2;
-
-    return round->foreground == 0 || round->load_ns + estimate_ns <= WINDOW_NS ||
-           (all_short && round->foreground < pipeline_depth);
-}
-
-static bool is_upload(const Job *move)
-{
-    return record_buffers(move->spec.record)->destination.size_bytes == 0;
-}
-
-/* The copy engines take waiting copies in any order. With many in flight, the one that the next job
- * needs may come last, and the other direction idles meanwhile. So each gets only enough to keep it
- * busy. */
-static bool bus_has_room(const Round *round, const Job *move)
-{
-    const ExecutorState *executor;
-    const Job *job;
-    unsigned count = 0;
-    int64_t load_ns = 0;
-
-    list_for_each(executor, &round->gpu->executors) {
-        if (executor->state != EXECUTOR_ACTIVE || executor->domain != move->spec.entity->domain ||
-            is_stalled(executor, round->now_ns))
-            continue;
-        list_for_each(job, &executor->inflight) {
-            if (job->spec.moves && is_upload(job) == is_upload(move)) {
-                count++;
-                load_ns += job_copying_ns(job);
-            }
-        }
-    }
-    return count < 2 || load_ns + job_copying_ns(move) <= WINDOW_NS;
-}
-
-/* ---- Memory --------------------------------------------------------------------------------- */
-
-static bool is_surveying(const Gpu *gpu)
-{
-    const ExecutorState *executor;
-
-    list_for_each(executor, &gpu->executors) {
-        if (executor->surveying || executor->state == EXECUTOR_STOPPING)
-            return true;
-    }
-    return false;
-}
-
-/* Every executor gives back what it has cached, and says how much is free then. */
-static void survey(Gpu *gpu, int64_t now_ns)
-{
-    ExecutorState *executor;
-
-    list_for_each(executor, &gpu->executors) {
-        if (executor->state == EXECUTOR_ACTIVE && executor_age_ns(executor, now_ns) < STALL_NS) {
-            executor->surveying = true;
-            executor_post(executor, (Command){.type = COMMAND_SURVEY});
-        }
-    }
-    gpu->survey_at_ns = now_ns + SURVEY_INTERVAL_NS;
-}
-
-static bool is_hopeless(const Ledger *ledger, uint64_t needed_bytes)
-{
-    return needed_bytes + ledger->resident_bytes > ledger->total_bytes;
-}
-
-/* The job does not fit now. Returns whether room is being made for it. */
-static bool make_room(Round *round, const ExecutorState *executor, uint64_t needed_bytes)
-{
-    Gpu *gpu = round->gpu;
-    uint64_t room_bytes = ledger_idle_room_bytes(&gpu->ledger);
-
-    if (is_hopeless(&gpu->ledger, needed_bytes))
-        return false;
-    if (needed_bytes <= room_bytes || is_surveying(gpu))
-        return true;
-    if (round->now_ns >= gpu->survey_at_ns) {
-        if (gpu->ledger.flight_bytes == 0)
-            survey(gpu, round->now_ns);
-        /* The mere hope of room is not worth keeping others waiting for a long kernel. */
-        return gpu->ledger.flight_bytes == 0 || !round->has_long_job;
-    }
-    return executor_pool_shed(gpu, executor, needed_bytes - room_bytes, round->now_ns);
-}
-
-/* Whether the job for which memory is reserved would still fit once those before it have ended. */
-static bool may_pass(const Round *round, uint64_t needed_bytes)
-{
-    const Ledger *ledger = &round->gpu->ledger;
-
-    return needed_bytes <= ledger_room_bytes(ledger) &&
-           round->reserved_bytes + ledger->passing_bytes + needed_bytes <=
-               ledger_idle_room_bytes(ledger);
-}
-
-static bool cannot_start_before(const Job *job, const Job *waiter)
-{
-    return waiter && (waiter->state == JOB_QUEUED || waiter->state == JOB_BLOCKED) &&
-           waiter->spec.entity == job->spec.entity && waiter->gpus == job->gpus &&
-           waiter->spec.id < job->spec.id && waiter->spec.device_bytes <= job->spec.device_bytes &&
-           waiter->spec.record->priority == job->spec.record->priority;
-}
-
-/* The connection's later jobs are offered all the same, since one of them may make room. So that a
- * round need not look at them all, each lines up behind an earlier one that needs no more. */
-static OfferAnswer wait_for_memory(Round *round, Job *job)
-{
-    if (job->spec.clears)
-        return OFFER_SKIP;
-    if (cannot_start_before(job, round->lined_up)) {
-        round->blocker = round->lined_up;
-    } else if (cannot_start_before(job, round->skipped)) {
-        round->blocker = round->skipped;
-    } else {
-        round->skipped = job;
-        return OFFER_SKIP;
-    }
-    round->lined_up = job;
-    return OFFER_TAKE;
-}
-
-static OfferAnswer weigh_memory(Round *round, ExecutorState *executor, Job *job)
-{
-    Gpu *gpu = round->gpu;
-    /* After a shortage, even a job with no buffers of its own waits for a fresh measurement. */
-    uint64_t needed_bytes = MAX(job->spec.device_bytes, job->shortages ? LEDGER_GRAIN_BYTES : 0);
-    uint64_t quota_bytes = account_device_quota(gpu->scheduler, job->spec.entity->account);
-
-    if (job->spec.device_bytes > quota_bytes) {
-        job_set_result(job, STATUS_TOO_LARGE,
-                       "the job needs %" PRIu64
-                       " bytes, and quotas.device_memory has been lowered to %" PRIu64,
-                       job->spec.device_bytes, quota_bytes);
-        return OFFER_TAKE;
-    }
-    if (needed_bytes > 0 && round->reserved_bytes > 0 && !may_pass(round, needed_bytes))
-        return wait_for_memory(round, job);
-    if (job->spec.device_bytes > 0 &&
-        job->spec.entity->account->device_bytes + job->spec.device_bytes > quota_bytes) {
-        gpu_check_by(gpu, round->now_ns + QUOTA_RETRY_NS);
-        return wait_for_memory(round, job);
-    }
-    if (needed_bytes <= ledger_room_bytes(&gpu->ledger)) {
-        round->executor = executor;
-        job->passes = round->reserved_bytes > 0;
-        return OFFER_TAKE;
-    }
-    if (make_room(round, executor, needed_bytes)) {
-        round->reserved_bytes = needed_bytes;
-        return wait_for_memory(round, job);
-    }
-
-    bool measured = round->now_ns < gpu->survey_at_ns;
-    if (job->spec.clears && (measured || is_hopeless(&gpu->ledger, needed_bytes))) {
-        /* Its client is waiting, and may be the only one who can free anything. */
-        job_set_result(job, STATUS_BUSY,
-                       "GPU %u has %" PRIu64 " bytes free, and the resident needs %" PRIu64,
-                       gpu->index, ledger_idle_room_bytes(&gpu->ledger), needed_bytes);
-        return OFFER_TAKE;
-    }
-    gpu_check_by(gpu, measured ? gpu->survey_at_ns : round->now_ns + SURVEY_INTERVAL_NS);
-    return wait_for_memory(round, job);
-}
 
 /* ---- Executors ------------------------------------------------------------------------------ */
 
@@ -299,11 +49,11 @@ static bool should_pass(const Round *round, const ExecutorState *executor, const
         return true;
     if (round->gpu->one_context)
         return false;
-    if (!is_stalled(executor, round->now_ns) &&
+    if (!executor_is_stalled(executor, round->now_ns) &&
         !inflight_must_empty_for(executor, job, round->now_ns))
         return false;
 
-    int64_t patience_ns = is_light(round->gpu, job) ? 0 : 2 * job_estimate_ns(job);
+    int64_t patience_ns = job_is_light(round->gpu, job) ? 0 : 2 * job_estimate_ns(job);
     return gpu_is_due(round->gpu, oldest->result.sent_ns + STALL_NS + patience_ns, round->now_ns);
 }
 
@@ -338,7 +88,7 @@ static OfferAnswer weigh_executor(Round *round, ExecutorState *executor, Job *jo
 
     if (!executor || executor->held || executor->clogged || executor->surveying)
         return wait;
-    if (is_stalled(executor, round->now_ns))
+    if (executor_is_stalled(executor, round->now_ns))
         return OFFER_PASS;
     if ((!round->background && executor->foreground >= executor->window) ||
         inflight_must_empty_for(executor, job, round->now_ns)) {
@@ -346,7 +96,7 @@ static OfferAnswer weigh_executor(Round *round, ExecutorState *executor, Job *jo
         executor->held = true;
         return wait;
     }
-    return weigh_memory(round, executor, job);
+    return memory_weigh(round, executor, job);
 }
 
 /* ---- Hazards -------------------------------------------------------------------------------- */
@@ -356,7 +106,7 @@ static bool can_follow(const Round *round, const Job *job, const Job *leader, Ex
     const ExecutorState *executor = leader->attempt.executor;
 
     return kind == EXECUTOR_SHARED && serves(executor, job, kind) &&
-           !is_stalled(executor, round->now_ns) &&
+           !executor_is_stalled(executor, round->now_ns) &&
            !inflight_must_empty_for(executor, job, round->now_ns);
 }
 
@@ -426,18 +176,18 @@ static OfferAnswer weigh_ready_job(Round *round, Job *job, const Job *leader, Ex
         is_better_left_to_another(round, job))
         return OFFER_PASS;
 
-    if (job->spec.moves && job->spec.dma_bytes >= PIPELINE_DMA_BYTES && !bus_has_room(round, job))
+    if (job->spec.moves && !window_bus_has_room(round, job))
         return ++round->skipped_moves <= MOST_SKIPPED_MOVES ? OFFER_SKIP : OFFER_PASS;
 
     /* A move needs only the bus, and so overlaps with kernels however long they are. */
-    bool suits = job->spec.moves ||
-                 (round->load_ns <= WINDOW_NS && suits_background(round, job, kind, estimate_ns));
-    round->background = suits && background_has_room(round, job, estimate_ns);
+    bool suits = job->spec.moves || (round->load_ns <= WINDOW_NS &&
+                                     window_suits_background(round, job, kind, estimate_ns));
+    round->background = suits && window_background_has_room(round, job, estimate_ns);
     if (suits && !round->background && estimate_ns > WINDOW_NS) {
         round->background_reserved_for = round->background_reserved_for ?: job->spec.entity;
         return OFFER_PASS;
     }
-    if (!round->background && !fits_in_window(round, job, estimate_ns)) {
+    if (!round->background && !window_has_room(round, job, estimate_ns)) {
         round->full = true;
         return OFFER_STOP;
     }
@@ -546,7 +296,7 @@ void gpu_dispatch(Gpu *gpu, int64_t now_ns)
             continue;
         idle &= executor->inflight.length == 0;
         round.has_long_job |= executor_age_ns(executor, now_ns) >= STALL_NS;
-        if (!is_stalled(executor, now_ns))
+        if (!executor_is_stalled(executor, now_ns))
             count_executor(&round, executor, 1);
     }
 
