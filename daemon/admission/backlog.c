@@ -7,6 +7,7 @@
 #include "daemon/admission/rescue.h"
 #include "daemon/admission/room.h"
 #include "daemon/admission/turns.h"
+#include "daemon/admission/uses.h"
 #include "daemon/base/error.h"
 #include "daemon/base/list.h"
 #include "daemon/scheduler/hazards.h"

@@ -2,6 +2,7 @@
 
 #include "daemon/admission/admit.h"
 #include "daemon/admission/moves.h"
+#include "daemon/admission/resident_handles.h"
 #include "daemon/admission/resident_request.h"
 #include "daemon/admission/turns.h"
 #include "daemon/base/list.h"

@@ -1,6 +1,6 @@
 #include "daemon/admission/handles.h"
 
-#include "daemon/admission/residents.h"
+#include "daemon/admission/resident_handles.h"
 #include "daemon/base/error.h"
 
 #include <inttypes.h>

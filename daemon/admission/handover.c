@@ -1,7 +1,7 @@
 #include "daemon/admission/handover.h"
 
 #include "daemon/admission/load.h"
-#include "daemon/admission/residents.h"
+#include "daemon/admission/uses.h"
 #include "daemon/base/list.h"
 #include "daemon/base/log.h"
 #include "daemon/scheduler/hazards.h"

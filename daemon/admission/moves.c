@@ -1,6 +1,7 @@
 #include "daemon/admission/moves.h"
 
 #include "daemon/admission/submission.h"
+#include "daemon/admission/uses.h"
 #include "daemon/base/list.h"
 
 ResidentRecord resident_record(uint64_t id, uint64_t size_bytes, Access access, unsigned gpu)

@@ -2,6 +2,7 @@
 
 #include "daemon/admission/handles.h"
 #include "daemon/admission/handover.h"
+#include "daemon/admission/resident_handles.h"
 #include "daemon/base/error.h"
 #include "daemon/base/list.h"
 

@@ -2,6 +2,8 @@
 
 #include "daemon/admission/load.h"
 #include "daemon/admission/moves.h"
+#include "daemon/admission/resident_handles.h"
+#include "daemon/admission/uses.h"
 #include "daemon/ipc/layout.h"
 #include "daemon/scheduler/hazards.h"
 

@@ -3,6 +3,8 @@
 #include "daemon/admission/admit.h"
 #include "daemon/admission/moves.h"
 #include "daemon/admission/names.h"
+#include "daemon/admission/resident_handles.h"
+#include "daemon/admission/uses.h"
 #include "daemon/base/error.h"
 
 /* The GPU with the most room, among those that could ever hold it, and healthy if any is. */

@@ -1,5 +1,4 @@
-/* A resident, the copies that hold its bytes, and the handles by which clients name it. For the
- * loop thread.
+/* A resident, and the copies that hold its bytes. For the loop thread.
  *
  * Which copies are current is decided as jobs are submitted, and so speaks of the time when all the
  * jobs so far will have ended. The order of the uses of each copy then makes that come true. */
@@ -149,6 +148,7 @@ ResidentCopy *resident_add_copy(HeldResident *held, unsigned gpu, uint64_t share
 bool resident_add_copy_in(HeldResident *held, Chunk *emptied);
 /* Takes `fd`, which has the bytes; with -1, they are zeros. */
 bool resident_add_host_copy(HeldResident *held, int fd, GError **error);
+void copy_unref(ResidentCopy *copy);
 /* It goes once no job uses it. */
 void resident_drop_copy(HeldResident *held, unsigned gpu);
 /* From now on only the copy in that place is current. */
@@ -165,30 +165,3 @@ bool copy_is_spare(const HeldResident *held, unsigned gpu);
 /* Drops the spare copies in host memory that no job uses, of one user or, if that is not enough for
  * the limit, of all. Returns whether there are more that are in use, or soon will be spare. */
 bool residents_drop_host_copies(Admission *admission, const Account *account);
-
-Use use_new(ResidentCopy *copy, Access access);
-void use_clear(Use *use);
-/* For each job with residents that was accepted, once it has ended. */
-void residents_note_end(const Job *job);
-/* For a job that ends in the backlog, or leaves it. */
-void resident_forget_job(HeldResident *held);
-/* Adds to the `pins` of the job's copies. */
-void residents_pin(const Job *job, int change);
-/* Answers once no job on it is left: `ok` if it is then, or can be put back to be, as the last
- * writer that ended `ok` left it. */
-void resident_recover(HeldResident *held, Request *request);
-
-/* An entry of a client's table. It holds a reference. */
-typedef struct {
-    uint64_t id;
-    HeldResident *held;
-    Charge charge; /* empty for the first, which the resident pays for */
-} ResidentHandle;
-
-ResidentHandle *resident_handle_new(Client *client, HeldResident *held);
-void resident_handle_free(void *handle);
-/* Jobs that are submitted from now on, and name the handle, get `heir`. */
-void resident_take_over(Client *client, uint64_t id, HeldResident *heir);
-HeldResident *resident_find(Client *client, uint64_t id, GError **error);
-/* The one that the request's "resident" names, if it has been made. */
-HeldResident *resident_of_request(const Request *request, GError **error);

@@ -1,6 +1,6 @@
 #include "daemon/admission/submission.h"
 
-#include "daemon/admission/residents.h"
+#include "daemon/admission/uses.h"
 #include "daemon/base/recycler.h"
 
 void submission_free(Submission *submission)

@@ -1,6 +1,7 @@
 #include "daemon/admission/turns.h"
 
 #include "daemon/admission/handover.h"
+#include "daemon/admission/uses.h"
 #include "daemon/base/list.h"
 #include "daemon/scheduler/hazards.h"
 
