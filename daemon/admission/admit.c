@@ -233,7 +233,7 @@ static bool check_draining(const Submission *submission, GError **error)
            admission_gpus_take_jobs(client->admission, submission->job.gpus, error);
 }
 
-/* A job that left its timeout to the default gets the longest that is allowed. */
+/* A job that left its timeout to the default is not refused for it; it gets a shorter one. */
 static bool check_timeout(const Submission *submission, GError **error)
 {
     uint64_t most_ms = client_account(submission->client)->max_timeout_ms;
@@ -242,15 +242,27 @@ static bool check_timeout(const Submission *submission, GError **error)
         record->timeout_ms == RECORD_DEFAULT_TIMEOUT_MS && !(record->flags & RECORD_OWN_TIMEOUT);
 
     record->flags &= ~RECORD_OWN_TIMEOUT;
-    if (submission->client->is_internal || most_ms == 0 || record->timeout_ms <= most_ms)
+    if (submission->client->is_internal || most_ms == 0 || record->timeout_ms <= most_ms ||
+        is_default)
         return true;
-    if (!is_default)
-        return fail(error, STATUS_TOO_LARGE,
-                    "a timeout of %" PRIu64 " ms is past the limit of %" PRIu64
-                    " ms (quotas.max_timeout)",
-                    record->timeout_ms, most_ms);
-    record->timeout_ms = most_ms;
-    return true;
+    return fail(error, STATUS_TOO_LARGE,
+                "a timeout of %" PRIu64 " ms is past the limit of %" PRIu64
+                " ms (quotas.max_timeout)",
+                record->timeout_ms, most_ms);
+}
+
+void submission_limit_timeout(const Client *client, Record *record)
+{
+    uint64_t most_ms = client_account(client)->max_timeout_ms;
+
+    if (most_ms > 0 && record->timeout_ms == RECORD_DEFAULT_TIMEOUT_MS)
+        record->timeout_ms = MIN(record->timeout_ms, most_ms);
+}
+
+static bool check_limits(Submission *submission, GError **error)
+{
+    return check_timeout(submission, error) &&
+           (check_memory(submission, error) || submission_explain_size(submission, error));
 }
 
 /* Gives the submission a private copy of a record, if that is sound. */
@@ -287,9 +299,8 @@ static bool resolve(Submission *submission, GError **error)
                            ? submission->few_assets
                            : g_new(Asset *, most_assets);
     job->uses = g_new(Use, residents);
-    return check_timeout(submission, error) && choose_gpus(submission, error) &&
-           add_modules(submission, error) && add_buffers(submission, error) &&
-           (check_memory(submission, error) || submission_explain_size(submission, error));
+    return choose_gpus(submission, error) && add_modules(submission, error) &&
+           add_buffers(submission, error);
 }
 
 static bool admit(Submission *submission, size_t size_bytes, GError **error)
@@ -374,11 +385,14 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
     memcpy(&submission->tag, record, sizeof submission->tag);
     if (!admit(submission, size_bytes, &error) ||
         !take_record(submission, record, size_bytes, &error) || !check_open(submission, &error) ||
-        !resolve(submission, &error) || !check_draining(submission, &error)) {
+        !resolve(submission, &error) || !check_limits(submission, &error) ||
+        !check_draining(submission, &error)) {
         refuse_submission(submission, record, size_bytes, error);
         return NULL;
     }
 
+    if (!client->is_internal)
+        submission_limit_timeout(client, submission->job.spec.record);
     admission->unfinished++;
     list_append(&client->submissions, &submission->link, submission);
     if (submission->job.use_count > 0 || submission->job.spec.device_bytes > 0)
@@ -389,7 +403,8 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
     return submission;
 }
 
-bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gpus, GError **error)
+bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gpus, GError **excess,
+                      GError **error)
 {
     Submission *submission = g_new(Submission, 1);
 
@@ -397,6 +412,8 @@ bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gp
                                .client = client};
 
     bool ok = resolve(submission, error);
+    if (ok)
+        check_limits(submission, excess);
     *kernel = g_strdup(submission_kernel(submission));
     *gpus = submission->job.gpus;
     submission->job.spec.record = NULL;

@@ -12,7 +12,10 @@ Submission *submission_submit(Client *client, const void *record, size_t size_by
 /* The same for a job that has its id already. */
 Submission *submission_submit_as(Client *client, uint64_t id, const void *record, size_t size_bytes,
                                  SubmissionDone done, void *data);
-/* Whether a record that is private and sound would be accepted, quotas on queued jobs aside. Either
- * way, `kernel` receives a copy of what submission_kernel() would say, and `gpus` those that could
- * run it. */
-bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gpus, GError **error);
+/* Whether all that a private and sound record names exists. If so, `excess` is set if it asks for
+ * more time or device memory than it may have. Either way, `kernel` receives a copy of what
+ * submission_kernel() would say, and `gpus` those that could run it. */
+bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gpus, GError **excess,
+                      GError **error);
+/* A job with the default timeout gets no more than its user's quotas.max_timeout. */
+void submission_limit_timeout(const Client *client, Record *record);

@@ -158,11 +158,13 @@ char *stored_job_describe_expiry(const StoredJob *job)
 static bool is_past_a_limit(const Run *run, const Submission *submission)
 {
     g_autofree char *kernel = NULL;
+    g_autoptr(GError) excess = NULL;
     GpuMask gpus;
 
     if (submission->job.result.status != STATUS_TOO_LARGE)
         return false;
-    return !run->submission || !submission_check(run->client, run->record, &kernel, &gpus, NULL);
+    return !run->submission ||
+           !submission_check(run->client, run->record, &kernel, &gpus, &excess, NULL) || excess;
 }
 
 static void on_submission_done(Submission *submission)
@@ -201,6 +203,7 @@ static void submit(Run *run)
         record_buffers(record)[i].source.region = record_buffers(record)[i].destination.region =
             run->region->id;
     record->device = run->pin;
+    submission_limit_timeout(run->client, record);
     record->queue_limit_ms = stored_job_has_queue_limit(&run->job)
                                  ? MAX(stored_job_queue_time_left_ms(&run->job), 1)
                                  : 0;

@@ -107,7 +107,7 @@ static bool check_record(NewJob *new_job, size_t size_bytes, GError **error)
                         i);
     }
     return submission_check(new_job->request->client, record, &new_job->kernel, &new_job->gpus,
-                            error);
+                            &new_job->refusal, error);
 }
 
 static void add_part(NewJob *new_job, Part part, Asset *region)
@@ -303,6 +303,11 @@ static NewJob *new_job_new(Request *request, GError **error)
         !(new_job->record = copy_record(request, &size_bytes, error)) ||
         !check_record(new_job, size_bytes, error))
         return NULL;
+    /* With a key, it may have been stored when the limits were higher. */
+    if (new_job->refusal && !new_job->key) {
+        g_propagate_error(error, g_steal_pointer(&new_job->refusal));
+        return NULL;
+    }
     describe(new_job);
     if (!add_dependencies(new_job, error))
         return NULL;
@@ -317,7 +322,8 @@ static bool submit(DetachedTable *table, Request *request, GError **error)
 
     if (!new_job)
         return false;
-    new_job->keeps_earlier_jobs = after_check(table, &new_job->job, &new_job->refusal);
+    new_job->keeps_earlier_jobs =
+        !new_job->refusal && after_check(table, &new_job->job, &new_job->refusal);
     if (new_job->keeps_earlier_jobs)
         after_keep(table, new_job->job.after);
     if (!new_job->refusal && admit(new_job, &new_job->refusal))

@@ -155,6 +155,37 @@ def large(mib):
     return FILL_KERNEL.job(gpuq.Out(np.zeros(mib << 18, "i4")), np.int32(1), grid=1, block=1)
 
 
+@pytest.mark.parametrize(
+    ("quota", "make"),
+    [
+        ("max_timeout = 1s", lambda: small(timeout=600)),
+        ("device_memory = 8M", lambda: large(20)),
+    ],
+)
+def test_a_submit_with_a_key_can_be_repeated_after_a_quota_is_lowered(start, tmp_path, quota, make):
+    (settings := tmp_path / "gpuqd.conf").touch()
+    machine, gpu = start("--config", str(settings))
+    first = gpu.detach(make(), key="once")
+    assert first.result(PATIENCE_S).ok
+    reload(machine, settings, f"[quotas.{os.getuid()}]\n{quota}\n")
+    assert gpu.detach(make(), key="once").id == first.id
+    for key in "another", None:
+        with pytest.raises(gpuq.TooLarge, match=quota.split()[0]):
+            gpu.detach(make(), key=key)
+
+
+def test_a_stored_job_with_no_timeout_gets_the_limit_that_holds_when_it_starts(start, tmp_path):
+    (settings := tmp_path / "gpuqd.conf").write_text("[quotas]\nmax_timeout = 20s\n")
+    machine, gpu = start("--config", str(settings))
+    machine.gpuq("pause")
+    first = gpu.detach(nap(), key="once")
+    reload(machine, settings, "[quotas]\nmax_timeout = 300ms\n")
+    assert gpu.detach(nap(), key="once").id == first.id
+    machine.gpuq("resume")
+    with pytest.raises(gpuq.Timeout, match="300 ms"):
+        first.result(PATIENCE_S)
+
+
 def test_a_queued_job_that_is_past_a_lowered_quota_ends(start, tmp_path):
     (settings := tmp_path / "gpuqd.conf").touch()
     machine, gpu = start("--config", str(settings))
