@@ -123,6 +123,7 @@ gpuq_group *builtin_new(Command *command, const JobOptions *options)
 {
     gpuq_group *group = gpuq_group_new(command->client);
 
+    job_warn_of_placement(command, options);
     gpuq_group_pin(group, options->device);
     return group;
 }

@@ -36,12 +36,17 @@ void job_add_flags(Command *command, JobOptions *options)
     command_add_flags(command, flags);
 }
 
+void job_warn_of_placement(Command *command, const JobOptions *options)
+{
+    if (!options->device && gpuq_client_warning(command->client) && !command->warnings)
+        command_warn(command, "%s", gpuq_client_warning(command->client));
+}
+
 gpuq_job *job_new(Command *command, const JobOptions *options)
 {
     gpuq_job *job = gpuq_job_new(command->client);
 
-    if (!options->device && gpuq_client_warning(command->client) && !command->warnings)
-        command_warn(command, "%s", gpuq_client_warning(command->client));
+    job_warn_of_placement(command, options);
     if (options->timeout_ms)
         gpuq_job_timeout(job, options->timeout_ms);
     gpuq_job_priority(job, options->priority);

@@ -13,6 +13,8 @@ typedef struct {
 
 /* --timeout, --priority and --device, which go to `options`, and --queue-limit and --private. */
 void job_add_flags(Command *command, JobOptions *options);
+/* Once, if CUDA_VISIBLE_DEVICES suggests that the user means other GPUs than the job may get. */
+void job_warn_of_placement(Command *command, const JobOptions *options);
 /* An empty job with these options. The command is connected. */
 gpuq_job *job_new(Command *command, const JobOptions *options);
 

@@ -380,6 +380,15 @@ def test_cuda_visible_devices_is_mentioned_where_it_would_have_mattered(start, m
         gpuq.connect(machine.socket).close()
 
 
+@pytest.mark.parametrize("verb", ["reduce sum {a}", "matmul {a} {a} -o {b}", "eigh {a} -o {b}"])
+def test_the_built_ins_mention_cuda_visible_devices_too(start, tmp_path, verb):
+    machine, _ = start()
+    np.save(tmp_path / "a.npy", np.eye(2, dtype="f4"))
+    words = verb.format(a=tmp_path / "a.npy", b=tmp_path / "b.npy").split()
+    assert "GPUQ_DEVICES" in machine.gpuq(*words, CUDA_VISIBLE_DEVICES="1")
+    assert "warning" not in machine.gpuq(*words, "--device=1", CUDA_VISIBLE_DEVICES="1")
+
+
 def test_a_client_that_asks_to_goes_on_after_a_restart(start):
     machine, gpu = start(reconnect=True)
     shared, resident = gpu.empty(4, "i4"), gpu.resident(4, "i4")
