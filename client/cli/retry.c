@@ -60,7 +60,7 @@ bool retry_if_busy(Retry *retry, GError **error)
     if (signals_interrupted())
         return give_up(error, GPUQ_CANCELLED, "interrupted");
     if (retry->limit_ms && waited_us(retry) >= (int64_t)retry->limit_ms * 1000)
-        return give_up(error, GPUQ_EXPIRED, "the queue limit passed");
+        return give_up(error, GPUQ_EXPIRED, "its time limit passed");
     g_clear_error(error);
     return true;
 }

@@ -42,8 +42,9 @@ static bool deliver(Command *command, uint64_t id, const gpuq_result *result, bo
 }
 
 typedef struct {
-    bool forget, reconnect;
-    int64_t until_ms; /* on the monotonic clock; 0 is never */
+    bool forget, reconnect, has_reconnected;
+    int64_t until_ms;    /* on the monotonic clock; 0 is never */
+    GHashTable *answers; /* with `reconnect`: by id, what the first daemon said of each job */
 } Waiting;
 
 static int64_t now_ms(void)
@@ -57,8 +58,46 @@ static int64_t left_ms(const Waiting *waiting)
     return waiting->until_ms ? MAX(waiting->until_ms - now_ms(), 0) : -1;
 }
 
+/* A daemon that is busy is waited for no longer than the jobs would be. */
+static bool connect_in_time(Command *command, const Waiting *waiting, GError **error)
+{
+    command->queue_limit_ms = waiting->until_ms ? MAX(left_ms(waiting), 1) : 0;
+    return command_connect(command, error);
+}
+
+static GHashTable *ask_about_each(Command *command, const GArray *ids)
+{
+    GHashTable *answers =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, (GDestroyNotify)cJSON_Delete);
+
+    for (unsigned i = 0; i < ids->len; i++) {
+        uint64_t id = g_array_index(ids, uint64_t, i);
+        g_autoptr(GError) error = NULL;
+        cJSON *answer = job_ask_about(command, id, &error);
+
+        /* If the daemon has gone already, the id means what it means to the next. */
+        if (!g_error_matches(error, STATUS_ERROR, GPUQ_DISCONNECTED))
+            g_hash_table_insert(answers, g_memdup2(&id, sizeof id), answer);
+    }
+    return answers;
+}
+
+/* After a restart the daemon may have a new store, in which the id is another job's. */
+static bool check_same_job(Command *command, uint64_t id, const Waiting *waiting, GError **error)
+{
+    if (!waiting->has_reconnected || !g_hash_table_contains(waiting->answers, &id))
+        return true;
+
+    g_autoptr(cJSON) answer = job_ask_about(command, id, error);
+    const cJSON *first = g_hash_table_lookup(waiting->answers, &id);
+    if (answer && member_number(answer, "submitted_ms") != member_number(first, "submitted_ms"))
+        g_set_error_literal(error, STATUS_ERROR, GPUQ_INVALID,
+                            "the daemon has another store, in which that id is another job's");
+    return !*error;
+}
+
 /* Keeps the old connection, and so its error, if no daemon comes in time. */
-static bool connect_again(Command *command, const Waiting *waiting)
+static bool connect_again(Command *command, Waiting *waiting)
 {
     gpuq_client *lost = g_steal_pointer(&command->client);
 
@@ -66,8 +105,9 @@ static bool connect_again(Command *command, const Waiting *waiting)
         g_autoptr(GError) error = NULL;
 
         g_usleep(RECONNECT_PAUSE_US);
-        if (command_connect(command, &error)) {
+        if (connect_in_time(command, waiting, &error)) {
             gpuq_abort(lost);
+            waiting->has_reconnected = true;
             return true;
         }
     }
@@ -75,8 +115,8 @@ static bool connect_again(Command *command, const Waiting *waiting)
     return false;
 }
 
-static gpuq_status await_result(Command *command, uint64_t id, const Waiting *waiting,
-                                gpuq_result **result)
+static bool await_result(Command *command, uint64_t id, Waiting *waiting, gpuq_result **result,
+                         GError **error)
 {
     g_auto(Progress) progress = progress_start();
 
@@ -85,27 +125,31 @@ static gpuq_status await_result(Command *command, uint64_t id, const Waiting *wa
 
         if (isatty(STDERR_FILENO) && (timeout_ms < 0 || timeout_ms > PROGRESS_MS))
             timeout_ms = PROGRESS_MS;
+        if (check_same_job(command, id, waiting, error) &&
+            check_status(gpuq_detached_wait(command->client, id, timeout_ms, result), error))
+            return true;
 
-        gpuq_status status = gpuq_detached_wait(command->client, id, timeout_ms, result);
-        bool goes_on = status == GPUQ_PENDING && left_ms(waiting) != 0;
-        if (status == GPUQ_DISCONNECTED && waiting->reconnect)
+        bool goes_on = g_error_matches(*error, STATUS_ERROR, GPUQ_PENDING) && left_ms(waiting) != 0;
+        if (g_error_matches(*error, STATUS_ERROR, GPUQ_DISCONNECTED) && waiting->reconnect)
             goes_on = connect_again(command, waiting);
         if (!goes_on)
-            return status;
+            return false;
+        g_clear_error(error);
         progress_wait(&progress, "waiting for job %" PRIu64, id);
     }
 }
 
 /* Returns the result once its files are written, or reports why not. Sets `is_stored` to false if
  * the daemon has no such job. */
-static gpuq_result *collect(Command *command, uint64_t id, const Waiting *waiting, bool *is_stored)
+static gpuq_result *collect(Command *command, uint64_t id, Waiting *waiting, bool *is_stored)
 {
     g_autoptr(GError) failure = NULL;
     g_autoptr(gpuq_result) result = NULL;
-    gpuq_status status = await_result(command, id, waiting, &result);
+    bool has_ended = await_result(command, id, waiting, &result, &failure);
 
-    *is_stored = status != GPUQ_INVALID && status != GPUQ_DENIED;
-    if (check_status(status, &failure) && deliver(command, id, result, waiting->forget, &failure))
+    *is_stored = !g_error_matches(failure, STATUS_ERROR, GPUQ_INVALID) &&
+                 !g_error_matches(failure, STATUS_ERROR, GPUQ_DENIED);
+    if (has_ended && deliver(command, id, result, waiting->forget, &failure))
         return g_steal_pointer(&result);
     fail_within(&failure, "job %" PRIu64, id);
     command_report_on(command, id, failure);
@@ -114,11 +158,13 @@ static gpuq_result *collect(Command *command, uint64_t id, const Waiting *waitin
 }
 
 /* Reports a job that has been collected. Returns false if forgetting it failed. */
-static bool conclude(Command *command, uint64_t id, const gpuq_result *result, bool forget)
+static bool conclude(Command *command, uint64_t id, const gpuq_result *result,
+                     const Waiting *waiting)
 {
     g_autoptr(GError) failure = NULL;
 
-    if (!forget || check_status(gpuq_detached_forget(command->client, id), &failure))
+    if (!waiting->forget || (check_same_job(command, id, waiting, &failure) &&
+                             check_status(gpuq_detached_forget(command->client, id), &failure)))
         report(command, id, result);
     else
         command_report_on(command, id, failure);
@@ -126,14 +172,14 @@ static bool conclude(Command *command, uint64_t id, const gpuq_result *result, b
     return !failure;
 }
 
-static void wait_for_each(Command *command, const GArray *ids, const Waiting *waiting)
+static void wait_for_each(Command *command, const GArray *ids, Waiting *waiting)
 {
     for (unsigned i = 0; i < ids->len; i++) {
         uint64_t id = g_array_index(ids, uint64_t, i);
         g_autoptr(gpuq_result) result = collect(command, id, waiting, &(bool){0});
 
         if (result)
-            conclude(command, id, result, waiting->forget);
+            conclude(command, id, result, waiting);
     }
 }
 
@@ -147,7 +193,7 @@ static void report_kept(Command *command, uint64_t id, uint64_t earlier)
 
 /* No job can be forgotten before those that run after it have ended. And while one stays stored, so
  * do the later ones, or collecting it again would leave its files in place of theirs. */
-static void wait_and_forget_chain(Command *command, const GArray *ids, const Waiting *waiting)
+static void wait_and_forget_chain(Command *command, const GArray *ids, Waiting *waiting)
 {
     g_autofree gpuq_result **results = g_new(gpuq_result *, ids->len);
     g_autofree bool *is_stored = g_new(bool, ids->len);
@@ -160,7 +206,7 @@ static void wait_and_forget_chain(Command *command, const GArray *ids, const Wai
 
         if (kept && results[i])
             report_kept(command, id, kept);
-        else if (!kept && (results[i] ? !conclude(command, id, results[i], true) : is_stored[i]))
+        else if (!kept && (results[i] ? !conclude(command, id, results[i], waiting) : is_stored[i]))
             kept = id;
         gpuq_result_free(results[i]);
     }
@@ -214,14 +260,17 @@ static bool run(Command *command, GError **error)
         return fail_usage(error, "too few arguments\nUsage: gpuq wait %s", command->verb->usage);
 
     g_autofree uint64_t *given = command->operands->len ? command_job_ids(command, error) : NULL;
-    if (*error || !command_connect(command, error))
-        return false;
     waiting.until_ms = timeout_ms ? now_ms() + (int64_t)timeout_ms : 0;
+    if (*error || !connect_in_time(command, &waiting, error))
+        return false;
 
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
     g_array_append_vals(ids, given, command->operands->len);
     for (unsigned i = 0; i < keys->len; i++)
         add_by_key(command, keys->pdata[i], ids);
+
+    g_autoptr(GHashTable) answers = waiting.reconnect ? ask_about_each(command, ids) : NULL;
+    waiting.answers = answers;
 
     /* A job's id is above those of the jobs that it runs after, whose files it may replace. */
     bool is_chain = has_chain(command, ids);

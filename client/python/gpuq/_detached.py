@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import operator
 import struct
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ._buffers import Array
-from ._errors import CODES, Denied, Invalid
+from ._errors import CODES, Denied, Interrupted, Invalid
 from ._job import Job
+from ._native import Connection
 from ._result import Result
 from ._session import Session
 from ._waiting import interruptibly
@@ -22,9 +24,9 @@ _STORING_MS = 10_000
 _LONGEST_WAIT_S = 5.0  # a wait that Ctrl-C has left behind ends within this
 
 
-def _ask(client: Session, op: str, **fields: object) -> dict[str, Any]:
+def _ask(connection: Connection, op: str, **fields: object) -> dict[str, Any]:
     message = json.dumps({"op": op, **fields})
-    return dict(json.loads(interruptibly(client._connection.request, message)))
+    return dict(json.loads(interruptibly(connection.request, message)))
 
 
 def _describe(array: Array, buffer: int | None) -> dict[str, Any]:
@@ -61,12 +63,28 @@ def _location_in(ending: dict[str, Any]) -> Any:
 class DetachedJob:
     """A job on the daemon's disk, from `Client.detach` or `Client.open_detached`."""
 
-    def __init__(self, client: Session, id: int) -> None:
+    def __init__(self, client: Session, id: int, connection: Connection | None = None) -> None:
         self._client = client
         self.id = id
+        self._known_to = connection or client._connection
+        self._submitted_ms = None
+        # If it is gone or cannot be read, its first use says so.
+        with contextlib.suppress(Denied, Interrupted, Invalid):
+            self._submitted_ms = _ask(self._known_to, "outputs", job=id).get("submitted_ms")
+
+    def _check(self, connection: Connection) -> Connection:
+        """Another connection's daemon may have a new store, in which the id is another job's."""
+        if connection is not self._known_to:
+            if _ask(connection, "outputs", job=self.id).get("submitted_ms") != self._submitted_ms:
+                raise Invalid(f"the daemon has another store, where {self.id} is another job's id")
+            self._known_to = connection
+        return connection
+
+    def _ask(self, op: str, **fields: object) -> dict[str, Any]:
+        return _ask(self._check(self._client._connection), op, job=self.id, **fields)
 
     def done(self) -> bool:
-        return "result" in _ask(self._client, "wait", job=self.id, timeout_ms=0)
+        return "result" in self._ask("wait", timeout_ms=0)
 
     def result(self, timeout: float | None = None) -> Result:
         """Waits, and raises the job's error unless it ended `ok`. The outputs are new arrays.
@@ -94,33 +112,34 @@ class DetachedJob:
     def cancel(self) -> bool:
         """False if it has ended already."""
         try:
-            _ask(self._client, "cancel", job=self.id)
+            self._ask("cancel")
         except (Invalid, Denied):
             # One whose result is being stored can no longer be cancelled, and is not yet done.
-            if "result" in _ask(self._client, "wait", job=self.id, timeout_ms=_STORING_MS):
+            if "result" in self._ask("wait", timeout_ms=_STORING_MS):
                 return False
             raise
         return True
 
     def forget(self) -> None:
         """Removes a job that has ended, with its outputs and its key."""
-        _ask(self._client, "forget", job=self.id)
+        self._ask("forget")
 
     def _await_end(self, timeout: float | None) -> dict[str, Any]:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             wait_s = min(max(deadline - time.monotonic(), 0), _LONGEST_WAIT_S)
-            answer = _ask(self._client, "wait", job=self.id, timeout_ms=round(wait_s * 1000))
+            answer = self._ask("wait", timeout_ms=round(wait_s * 1000))
             if "result" in answer:
                 return answer
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"detached job {self.id} has not ended")
 
     def _fetch_outputs(self, answer: dict[str, Any]) -> tuple[Array, ...]:
+        connection = self._check(self._client._connection)
         data = {}
         for output in answer["result"]["outputs"]:
             data[output["buffer"]] = memory = np.empty(output["size"], np.uint8)
-            interruptibly(self._client._connection.fetch, self.id, output["buffer"], memory)
+            interruptibly(connection.fetch, self.id, output["buffer"], memory)
         if (arrays := _arrays_in(answer["note"])) is None:
             return tuple(data.values())
         return tuple(
@@ -143,16 +162,21 @@ def detach(client: Session, job: Job, key: str | None, after: Predecessors) -> D
     if not isinstance(job, Job):
         raise TypeError(f"expected kernel.job(...) or Job(step, ...), not {type(job).__name__}")
     task = job._build(client, may_spread=False)
+    connection = client._connection
     for each in [after] if isinstance(after, DetachedJob | int) else after:
+        if isinstance(each, DetachedJob):
+            each._check(connection)
         task.after_detached(each.id if isinstance(each, DetachedJob) else operator.index(each))
     if not all(isinstance(array, np.ndarray) for array in task.outputs()):
         raise Invalid("the outputs of a detached job are NumPy arrays")
     arrays = [_describe(array, task.output_index(array)) for array in task.outputs()]
-    return DetachedJob(client, interruptibly(task.detach, key, json.dumps({"gpuq_arrays": arrays})))
+    id = interruptibly(task.detach, key, json.dumps({"gpuq_arrays": arrays}))
+    return DetachedJob(client, id, connection)
 
 
 def open_detached(client: Session, id_or_key: int | str) -> DetachedJob:
+    connection = client._connection
     if isinstance(id_or_key, str):
-        return DetachedJob(client, _ask(client, "find", key=id_or_key)["job"])
-    _ask(client, "outputs", job=operator.index(id_or_key))
-    return DetachedJob(client, operator.index(id_or_key))
+        return DetachedJob(client, _ask(connection, "find", key=id_or_key)["job"], connection)
+    _ask(connection, "outputs", job=operator.index(id_or_key))
+    return DetachedJob(client, operator.index(id_or_key), connection)
