@@ -66,6 +66,13 @@ void admission_read_gpus(Admission *admission)
     worker_pool_unlock(admission->workers);
 }
 
+uint64_t admission_free_bytes(const Admission *admission, unsigned gpu)
+{
+    const GpuPlan *plan = &admission->gpus[gpu];
+
+    return MAX(space_room_bytes(&plan->space) - plan->unseen_bytes, 0);
+}
+
 void admission_review(Admission *admission)
 {
     if (!admission->reviewing.place)

@@ -80,6 +80,8 @@ void admission_reload(Admission *admission);
 
 /* Takes from the scheduler what it knows of the GPUs' memory and health. */
 void admission_read_gpus(Admission *admission);
+/* What neither residents nor other programs had when the GPUs were last read. */
+uint64_t admission_free_bytes(const Admission *admission, unsigned gpu);
 /* The GPUs that are neither set aside nor draining. */
 static inline GpuMask admission_open_gpus(const Admission *admission)
 {

@@ -233,7 +233,7 @@ static bool check_draining(const Submission *submission, GError **error)
            admission_gpus_take_jobs(client->admission, submission->job.gpus, error);
 }
 
-/* A job that left its timeout to the default is not refused for it; it gets a shorter one. */
+/* A job that left its timeout to the default is not refused for it; see shorten_timeout(). */
 static bool check_timeout(const Submission *submission, GError **error)
 {
     uint64_t most_ms = client_account(submission->client)->max_timeout_ms;
@@ -242,8 +242,7 @@ static bool check_timeout(const Submission *submission, GError **error)
         record->timeout_ms == RECORD_DEFAULT_TIMEOUT_MS && !(record->flags & RECORD_OWN_TIMEOUT);
 
     record->flags &= ~RECORD_OWN_TIMEOUT;
-    if (submission->client->is_internal || most_ms == 0 || record->timeout_ms <= most_ms ||
-        is_default)
+    if (most_ms == 0 || record->timeout_ms <= most_ms || is_default)
         return true;
     return fail(error, STATUS_TOO_LARGE,
                 "a timeout of %" PRIu64 " ms is past the limit of %" PRIu64
@@ -251,7 +250,7 @@ static bool check_timeout(const Submission *submission, GError **error)
                 record->timeout_ms, most_ms);
 }
 
-void submission_limit_timeout(const Client *client, Record *record)
+static void shorten_timeout(const Client *client, Record *record)
 {
     uint64_t most_ms = client_account(client)->max_timeout_ms;
 
@@ -391,8 +390,7 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
         return NULL;
     }
 
-    if (!client->is_internal)
-        submission_limit_timeout(client, submission->job.spec.record);
+    shorten_timeout(client, submission->job.spec.record);
     admission->unfinished++;
     list_append(&client->submissions, &submission->link, submission);
     if (submission->job.use_count > 0 || submission->job.spec.device_bytes > 0)

@@ -17,5 +17,3 @@ Submission *submission_submit_as(Client *client, uint64_t id, const void *record
  * submission_kernel() would say, and `gpus` those that could run it. */
 bool submission_check(Client *client, Record *record, char **kernel, GpuMask *gpus, GError **excess,
                       GError **error);
-/* A job with the default timeout gets no more than its user's quotas.max_timeout. */
-void submission_limit_timeout(const Client *client, Record *record);

@@ -17,8 +17,7 @@ static unsigned roomiest_gpu(const Client *client, uint64_t size_bytes)
     admission_read_gpus(admission);
     for (unsigned gpu = 0; gpu < admission->devices->count; gpu++) {
         uint64_t total_bytes = admission->devices->devices[gpu].memory_bytes;
-        const GpuPlan *plan = &admission->gpus[gpu];
-        int64_t score = MAX(space_room_bytes(&plan->space) - plan->unseen_bytes, 0);
+        int64_t score = (int64_t)admission_free_bytes(admission, gpu);
 
         if (admission->draining_gpus & gpu_bit(gpu))
             score = -1;

@@ -177,18 +177,32 @@ bool detached_forget(DetachedTable *table, Request *request, GError **error)
 
 /* ---- Reports -------------------------------------------------------------------------------- */
 
+/* Those that can run whatever this one can. */
+static GpuMask gpus_like(const DeviceList *list, unsigned gpu)
+{
+    GpuMask gpus = 0;
+
+    for (unsigned i = 0; i < list->count; i++) {
+        if (list->devices[i].sm == list->devices[gpu].sm &&
+            list->devices[i].memory_bytes >= list->devices[gpu].memory_bytes)
+            gpus |= gpu_bit(i);
+    }
+    return gpus;
+}
+
 bool detached_has_jobs_for(const DetachedTable *table, unsigned gpu)
 {
     const Admission *admission = table->admission;
     const char *uuid = admission_device_uuid(admission, (int)gpu);
-    bool any_is_open = admission_all_gpus(admission) & admission_open_gpus(admission);
-    bool gets_unpinned = !any_is_open && !(admission->sick_gpus & gpu_bit(gpu));
+    GpuMask open = admission_open_gpus(admission), alike = gpus_like(admission->devices, gpu);
     const Entry *entry;
 
     list_for_each(entry, &table->open) {
         const char *pin = entry->job.device;
+        GpuMask healthy = (entry->job.gpus ?: alike) & ~admission->sick_gpus;
+        bool has_no_other = (healthy & gpu_bit(gpu)) && !(healthy & open);
 
-        if (entry->state < ENTRY_HELD && (*pin ? g_str_equal(pin, uuid) : gets_unpinned))
+        if (entry->state < ENTRY_HELD && (*pin ? g_str_equal(pin, uuid) : has_no_other))
             return true;
     }
     return false;
@@ -218,8 +232,14 @@ static char *reason_of(const Entry *entry)
         return g_strdup_printf("it runs after job %" PRIu64, entry->blocker);
     if (entry->table->admission->paused)
         return g_strdup("the daemon is paused");
-    return g_strdup(has_healthy_gpu(entry) ? "it waits for its turn"
-                                           : "every GPU that it may use is set aside");
+    if (!has_healthy_gpu(entry))
+        return g_strdup("every GPU that it may use is set aside");
+
+    unsigned gpu;
+    if (*entry->job.device &&
+        admission_find_device(entry->table->admission, entry->job.device, &gpu, NULL))
+        return g_strdup_printf("it waits for its turn, or for memory, on GPU %u", gpu);
+    return g_strdup("it waits for its turn");
 }
 
 static const char *state_name(const Entry *entry)

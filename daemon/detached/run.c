@@ -203,7 +203,6 @@ static void submit(Run *run)
         record_buffers(record)[i].source.region = record_buffers(record)[i].destination.region =
             run->region->id;
     record->device = run->pin;
-    submission_limit_timeout(run->client, record);
     record->queue_limit_ms = stored_job_has_queue_limit(&run->job)
                                  ? MAX(stored_job_queue_time_left_ms(&run->job), 1)
                                  : 0;

@@ -195,17 +195,37 @@ static void gather(NewJob *new_job)
     record->device = -1;
 }
 
+/* Those with room for its buffers and for an executor, as they were last seen. */
+static GpuMask gpus_with_room(Admission *admission, const Record *record)
+{
+    uint64_t needed_bytes = 0;
+    GpuMask gpus = 0;
+
+    for (uint32_t i = 0; i < record->buffer_count; i++)
+        needed_bytes += record_buffers(record)[i].size_bytes;
+    admission_read_gpus(admission);
+    for (unsigned gpu = 0; gpu < admission->devices->count; gpu++) {
+        uint64_t context_bytes =
+            ledger_context_bytes(admission->devices->devices[gpu].memory_bytes);
+
+        if (admission_free_bytes(admission, gpu) >= needed_bytes + context_bytes)
+            gpus |= gpu_bit(gpu);
+    }
+    return gpus;
+}
+
 /* A stored job can name one GPU or none, so that of a client which is limited to some is pinned to
  * one of them. Returns -1 if the client is not limited. */
 static int choose_among_clients_gpus(const NewJob *new_job)
 {
     const Client *client = new_job->request->client;
-    const Admission *admission = client->admission;
+    Admission *admission = client->admission;
     GpuMask undrained = new_job->gpus & ~admission->draining_gpus ?: new_job->gpus;
     GpuMask gpus = undrained & admission_open_gpus(admission) ?: undrained;
 
-    if ((unsigned)__builtin_popcountll(client->gpus) == admission->devices->count)
+    if (client->gpus == admission_all_gpus(admission))
         return -1;
+    gpus = gpus & gpus_with_room(admission, new_job->record) ?: gpus;
     for (uint64_t turn = admission->last_job_id % __builtin_popcountll(gpus); turn > 0; turn--)
         gpus &= gpus - 1;
     return __builtin_ctzll(gpus);
@@ -224,6 +244,7 @@ static void describe(NewJob *new_job)
                                .is_private = client->is_private,
                                .simulated = admission->config->simulate > 0,
                                .is_device_chosen = record->device < 0,
+                               .gpus = new_job->gpus,
                                .kernel = g_ref_string_new_intern(kernel),
                                .key = new_job->key ? g_ref_string_new(new_job->key) : NULL,
                                .submitted_ms = wall_clock_ms(),

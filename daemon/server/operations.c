@@ -187,6 +187,22 @@ static bool handle_resident(Request *request, GError **error)
     return real_use_refresh(server->real_use, request, resident_create, error);
 }
 
+static bool store_job(Request *request, GError **error)
+{
+    return detached_submit(connection_of(request->client)->server->detached, request, error);
+}
+
+/* Nor must the job of a client that is limited to some GPUs, which is pinned to one of them. */
+static bool handle_submit(Request *request, GError **error)
+{
+    Server *server = connection_of(request->client)->server;
+    GpuMask gpus = request->client->gpus;
+
+    if (gpus == admission_all_gpus(&server->admission) || __builtin_popcountll(gpus) == 1)
+        return store_job(request, error);
+    return real_use_refresh(server->real_use, request, store_job, error);
+}
+
 typedef struct {
     const char *op;
     const char *keys; /* those that it takes beside "op", "id" and "reply", each between spaces */
@@ -210,7 +226,7 @@ static const Operation OPERATIONS[] = {
     {"run",
      " ptx image kernel grid block shared stack heap args timeout timeout_ms priority device ",
      .handle = json_job_run},
-    {"submit", " region offset size key note after ", .handle_detached = detached_submit},
+    {"submit", " region offset size key note after ", .handle = handle_submit},
     {"outputs", " job ", .handle_detached = detached_outputs},
     {"wait", " job timeout_ms ", .handle_detached = detached_wait},
     {"fetch", " job buffer region offset size ", .handle_detached = detached_fetch},

@@ -146,6 +146,29 @@ def test_a_job_goes_with_its_resident_to_a_card_that_has_its_code():
                 submit(kernel.job(gpuq.Scratch(1, "i4"), grid=1, block=1))
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "environment", "size_bytes"),
+    [([], {"GPUQ_SIM_ARCHITECTURES": "75,90"}, 4), (["--simulate-memory=64M,512M"], {}, 100 << 20)],
+)
+def test_a_drain_waits_for_a_stored_job_that_no_other_card_can_run(
+    flags, environment, size_bytes, restarts
+):
+    job = gpuq.Module(NEW_PTX).kernel().job(gpuq.Scratch(size_bytes, "u1"), grid=1, block=1)
+    with (
+        Daemon(2, flags, environment) as daemon,
+        gpuq.connect(daemon.socket, reconnect=True) as gpu,
+    ):
+        gpu.request("pause")
+        stored = gpu.detach(job, after=gpu.detach(nap(0.7, device=0)))
+        if restarts:
+            daemon.kill()
+            daemon.start()
+        gpu.request("resume")
+        gpu.request("drain", device="1", wait=True)
+        assert stored.done()
+
+
 @pytest.mark.parametrize(
     "environment", [{"GPUQ_SIM_ARCHITECTURES": "70,90"}, {"GPUQ_SIM_FAULTS": "sick,device=0"}]
 )

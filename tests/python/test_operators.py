@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import gpuq
 import numpy as np
@@ -178,12 +180,25 @@ def test_a_stored_job_with_no_timeout_gets_the_limit_that_holds_when_it_starts(s
     (settings := tmp_path / "gpuqd.conf").write_text("[quotas]\nmax_timeout = 20s\n")
     machine, gpu = start("--config", str(settings))
     machine.gpuq("pause")
-    first = gpu.detach(nap(), key="once")
+    earlier = gpu.detach(small())
+    first = gpu.detach(nap(), key="once", after=earlier)
     reload(machine, settings, "[quotas]\nmax_timeout = 300ms\n")
-    assert gpu.detach(nap(), key="once").id == first.id
+    assert gpu.detach(nap(), key="once", after=earlier).id == first.id
     machine.gpuq("resume")
     with pytest.raises(gpuq.Timeout, match="300 ms"):
         first.result(PATIENCE_S)
+
+
+def test_a_stored_job_is_held_while_its_timeout_is_past_the_limit(start, tmp_path):
+    (settings := tmp_path / "gpuqd.conf").touch()
+    machine, gpu = start("--config", str(settings))
+    machine.gpuq("pause")
+    stored = gpu.detach(small(timeout=3600))
+    reload(machine, settings, "[quotas]\nmax_timeout = 1m\n")
+    machine.restart()
+    assert "max_timeout" in machine.gpuq("wait", stored.id, code=1)
+    reload(machine, settings, "")
+    machine.gpuq("wait", stored.id)
 
 
 def test_a_queued_job_that_is_past_a_lowered_quota_ends(start, tmp_path):
@@ -411,6 +426,62 @@ def test_a_client_stops_waiting_for_a_daemon_that_stays_away(start):
     with pytest.raises(gpuq.Disconnected):
         gpu.run(small())
     assert time.monotonic() - began >= 0.2
+
+
+def replace_store(machine, fill_store):
+    """Other jobs get into the new store before any client of the old one can return."""
+    machine.kill()
+    folder = Path(machine.folder.name)
+    with Daemon(2) as other, gpuq.connect(other.socket) as gpu:
+        fill_store(gpu)
+        other.kill()
+        (folder / "jobs.db-journal").unlink()
+        shutil.copy(Path(other.folder.name) / "jobs.db", folder)
+    machine.start()
+
+
+def test_a_handle_does_not_take_another_stores_job_for_its_own(start):
+    machine, gpu = start(reconnect=True)
+    mine = gpu.detach(small())
+    machine.restart()
+    assert mine.result(PATIENCE_S).ok
+    replace_store(machine, lambda other: other.detach(small()).result(PATIENCE_S))
+    uses = mine.result, mine.done, mine.cancel, mine.forget, lambda: gpu.detach(small(), after=mine)
+    for use in uses:
+        with pytest.raises(gpuq.Invalid, match="another store"):
+            use()
+    assert gpu.open_detached(mine.id).result(PATIENCE_S).ok
+
+
+@pytest.mark.parametrize("is_chain", [False, True])
+def test_gpuq_wait_does_not_take_another_stores_jobs_for_its_own(start, is_chain):
+    machine, _ = start()
+    first = machine.submit()
+    second = machine.submit(*["--after", first] * is_chain)
+    machine.gpuq("wait", first, second)
+    machine.gpuq("pause")
+    third = machine.submit()
+    words = machine.words("wait", first, second, third, "--reconnect", "--forget")
+    (machine.directory / "y.npy").unlink()
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as waiter:
+        wait_until((machine.directory / "y.npy").exists)
+        replace_store(machine, lambda other: [other.detach(small()).result() for _ in range(3)])
+        assert "another store" in waiter.communicate(timeout=PATIENCE_S)[1]
+    assert waiter.returncode != 0
+    assert len(machine.ask("list", "--all")["jobs"]) == 3
+
+
+def test_gpuq_wait_keeps_its_time_limit_while_it_cannot_connect(start, tmp_path):
+    (settings := tmp_path / "gpuqd.conf").touch()
+    machine, _ = start("--config", str(settings))
+    reload(machine, settings, "[quotas]\nconnections = 1\n")
+    assert "time limit passed" in machine.gpuq("wait", 1, "--timeout=100ms", code=1)
+
+
+def test_a_drain_says_that_the_daemon_is_paused(start):
+    machine, _ = start()
+    machine.gpuq("pause")
+    assert "is paused" in machine.gpuq("drain", "--wait")
 
 
 def test_gpuq_wait_goes_on_after_a_restart(start):

@@ -10,7 +10,7 @@ from pathlib import Path
 import gpuq
 import numpy as np
 import pytest
-from support import FILL, ON_GPU, Daemon, fill, wait_until
+from support import FILL, ON_GPU, PATIENCE_S, Daemon, fill, wait_until
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="it needs several simulated GPUs")
 
@@ -25,9 +25,9 @@ def start(tmp_path):
     (tmp_path / "gpus").touch()
     with contextlib.ExitStack() as stack:
 
-        def start(*flags, **environment):
+        def start(*flags, gpus=2, **environment):
             environment["GPUQ_SIM_STATE"] = str(tmp_path / "gpus")
-            daemon = stack.enter_context(Daemon(2, [*SMALL, *flags], environment))
+            daemon = stack.enter_context(Daemon(gpus, [*SMALL, *flags], environment))
             return daemon, stack.enter_context(gpuq.connect(daemon.socket))
 
         yield start
@@ -109,6 +109,18 @@ def test_a_new_resident_goes_to_the_free_neighbour(start, spares):
     assert resident.device == gpu.devices[1].uuid != held[0].device
     gpu.run(FILL.job(gpuq.InOut(resident), np.int32(3), grid=1, block=4))
     assert list(resident.download()[:4]) == [3] * 4
+
+
+def test_a_limited_clients_stored_jobs_go_to_the_free_neighbour(start):
+    daemon, gpu = start("--set=daemon.spares=0", gpus=3)
+    _, rival = start("--set=daemon.spares=0", NO_SPILLING, gpus=3)
+    held = fill_first_gpu(rival)
+    job = FILL.job(gpuq.Scratch(80 * MIB, "u1"), np.int32(3), grid=1, block=4)
+    with gpuq.connect(daemon.socket, devices=[0, 1]) as limited:
+        stored = [limited.detach(job) for _ in range(4)]
+        assert {each.result(PATIENCE_S).device for each in stored} == {gpu.devices[1].uuid}
+    gpu.detach(FILL.job(gpuq.Scratch(80 * MIB, "u1"), np.int32(3), grid=1, block=4, device=0))
+    assert "on GPU 0" in cli(daemon, "list") and held
 
 
 def test_what_executors_have_cached_is_not_put_down_to_others(start):

@@ -2,6 +2,17 @@
 #include "client/cli/text.h"
 #include "client/cli/verbs.h"
 
+static bool mention_pause(Command *command, GError **error)
+{
+    g_autoptr(cJSON) status = command_request(command, "{\"op\":\"status\"}", error);
+
+    if (cJSON_IsTrue(member(status, "paused")))
+        print_line(stderr,
+                   "gpuq: the daemon is paused, so no job starts and no resident moves; if this "
+                   "waits, run `gpuq resume` and drain again");
+    return status != NULL;
+}
+
 static bool run(Command *command, GError **error)
 {
     const char *device = NULL;
@@ -13,7 +24,7 @@ static bool run(Command *command, GError **error)
     };
 
     command_add_flags(command, flags);
-    if (!command_parse(command, 0, 0, error))
+    if (!command_parse(command, 0, 0, error) || (wait && !mention_pause(command, error)))
         return false;
 
     cJSON *message = command_message_new("drain", device);

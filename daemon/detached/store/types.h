@@ -2,6 +2,7 @@
  * the store's thread runs the work that it was given to. */
 #pragma once
 
+#include "daemon/device/devices.h"
 #include "protocol/paths.h"
 #include "protocol/status.h"
 
@@ -33,6 +34,7 @@ typedef struct {
     bool is_private, simulated;
     char device[UUID_TEXT_BYTES]; /* the GPU that it is pinned to, or empty */
     bool is_device_chosen;        /* by the daemon, so a repeat may have another; not stored */
+    GpuMask gpus; /* that could run it; not stored, so 0 if another daemon took it in */
     GRefString *kernel;
     GRefString *key;    /* or NULL */
     GArray *after;      /* of Dependency, until it has ended; or NULL */
