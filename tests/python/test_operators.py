@@ -421,7 +421,10 @@ def test_a_client_that_asks_to_goes_on_after_a_restart(start):
 
 def test_a_client_stops_waiting_for_a_daemon_that_stays_away(start):
     machine, gpu = start(reconnect=0.2)
+    lost = gpu.submit(nap())
     machine.kill()
+    # A child that was just starting may keep the socket open a moment longer.
+    assert isinstance(lost.exception(PATIENCE_S), gpuq.Disconnected)
     began = time.monotonic()
     with pytest.raises(gpuq.Disconnected):
         gpu.run(small())
