@@ -402,6 +402,40 @@ def test_each_kind_of_gpu_gets_its_own_code(monkeypatch, compiler):
             value(gpu, modern, device=0)
 
 
+@simulated
+@both
+@pytest.mark.parametrize(("refused", "others"), [(900, {750, 800}), (800, {750, 900})])
+def test_a_gpu_that_a_source_refuses_gets_no_older_gpus_code(compiler, refused, others):
+    kinds = {"GPUQ_SIM_ARCHITECTURES": "75,80,90"}
+    with Daemon(3, environment=kinds) as daemon, gpuq.connect(daemon.socket) as gpu:
+        head = f"#if __CUDA_ARCH__ == {refused}\n#error not here\n#endif\n"
+        source = Source(head + K % "__CUDA_ARCH__", compiler=compiler)
+        for index, arch in enumerate([750, 800, 900]):
+            if arch in others:
+                assert value(gpu, source, device=index) == arch
+                continue
+            with pytest.raises(gpuq.Error, match="cannot run"):
+                value(gpu, source, device=index)
+
+
+@simulated
+@both
+def test_a_c_kernel_runs_only_where_it_has_the_types_that_are_checked(compiler):
+    text = """#if __CUDA_ARCH__ >= 900
+        typedef double T;
+        #else
+        typedef float T;
+        #endif
+        extern "C" __global__ void k(T *out) { *out = 1; }"""
+    kinds = {"GPUQ_SIM_ARCHITECTURES": "75,90"}
+    with Daemon(2, environment=kinds) as daemon, gpuq.connect(daemon.socket) as gpu:
+        source = Source(text, compiler=compiler)
+        assert "another type" in gpu.load(source) and value(gpu, source) == 1
+        with pytest.raises(gpuq.Error, match="cannot run"):
+            value(gpu, source, device=0)
+        assert gpu.load(Source(text.replace("float", "double"), compiler=compiler)) == ""
+
+
 def test_a_kernel_in_an_unnamed_namespace_has_one_symbol_in_every_process(daemon):
     def symbol(number):
         with gpuq.connect(daemon.socket) as gpu:

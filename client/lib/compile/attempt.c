@@ -26,6 +26,21 @@ static bool have_same_symbols(const Fields *a, const Fields *b)
     return true;
 }
 
+/* The symbol of an extern "C" kernel does not say what its parameters are. */
+static bool have_same_c_kernels(const Fields *a, const Fields *b)
+{
+    FOR_FIELDS(kernel, a, TAG_C_KERNEL) {
+        FOR_FIELDS(other, b, TAG_C_KERNEL) {
+            Field type = kernel, other_type = other;
+
+            if (strcmp(kernel.data, other.data) == 0 && fields_next(a, TAG_TYPE, &type) &&
+                fields_next(b, TAG_TYPE, &other_type) && strcmp(type.data, other_type.data) != 0)
+                return false;
+        }
+    }
+    return true;
+}
+
 static void add_pairs(Fields *to, const Fields *from, Tag first_tag, Tag second_tag)
 {
     FOR_FIELDS(first, from, first_tag) {
@@ -41,7 +56,9 @@ static void note_reply(Attempt *attempt, Replies *replies, Target target, Fields
 {
     Outcome outcome = fields_number(reply, TAG_OUTCOME);
 
-    if (outcome == OUTCOME_BUILT && attempt->built && !have_same_symbols(&replies->first, reply)) {
+    if (outcome == OUTCOME_BUILT && attempt->built &&
+        !(have_same_symbols(&replies->first, reply) &&
+          have_same_c_kernels(&replies->first, reply))) {
         outcome = OUTCOME_HOPELESS;
         fields_clear(reply);
         fields_add_text(reply, TAG_LOG, "a name has another type there than on the other GPUs\n");
@@ -104,8 +121,10 @@ static gpuq_status ask_for_each_target(Attempt *attempt, Wait *wait, const Field
     add_log(attempt, &replies);
     fields_add_each(&attempt->product, &replies.first, TAG_SYMBOL);
     add_pairs(&attempt->product, &replies.first, TAG_C_KERNEL, TAG_TYPE);
-    if (attempt->built > 1)
-        fatbin_pack(&attempt->product, &replies.parts);
+    /* A GPU that the source refuses to compile for must not run what was made for an older one. */
+    bool has_left_out = attempt->built > 0 && replies.left_out[0];
+    if (attempt->built > 1 || has_left_out)
+        fatbin_pack(&attempt->product, &replies.parts, has_left_out);
     else
         fields_add_each(&attempt->product, &replies.first, TAG_IMAGE);
     attempt->product.failed |= replies.parts.failed;

@@ -27,7 +27,7 @@ static char *put_entry(char *at, Target target, Field image)
     return at + sizeof header + header.padded_bytes;
 }
 
-void fatbin_pack(Fields *product, const Fields *parts)
+void fatbin_pack(Fields *product, const Fields *parts, bool is_exact)
 {
     FatbinHeader header = {
         .magic = FATBIN_MAGIC_NUMBER, .version = 1, .header_bytes = sizeof header};
@@ -47,6 +47,7 @@ void fatbin_pack(Fields *product, const Fields *parts)
         Target target;
 
         memcpy(&target, field.data, sizeof target);
+        target.is_specific |= is_exact;
         if (fields_next(parts, TAG_IMAGE, &image))
             at = put_entry(at, target, image);
     }

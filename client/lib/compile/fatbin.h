@@ -4,5 +4,6 @@
 
 #include "client/lib/compile/fields.h"
 
-/* `parts` holds pairs of TAG_TARGET and TAG_IMAGE. Adds one TAG_IMAGE to `product`. */
-void fatbin_pack(Fields *product, const Fields *parts);
+/* `parts` holds pairs of TAG_TARGET and TAG_IMAGE. Adds one TAG_IMAGE to `product`. With
+ * `is_exact`, no later GPU gets the code of an earlier one. */
+void fatbin_pack(Fields *product, const Fields *parts, bool is_exact);
