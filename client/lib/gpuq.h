@@ -104,6 +104,8 @@ GPUQ_API size_t gpuq_device_count(const gpuq_client *client);
 GPUQ_API const char *gpuq_device_uuid(const gpuq_client *client, size_t index);
 /* The compute capability, as 90 for 9.0; 0 past the last device. */
 GPUQ_API unsigned gpuq_device_sm(const gpuq_client *client, size_t index);
+/* False if the client is limited to other GPUs, by gpuq_options_devices() or $GPUQ_DEVICES. */
+GPUQ_API bool gpuq_device_is_allowed(const gpuq_client *client, size_t index);
 /* What a person should be told about this connection, or NULL: that $CUDA_VISIBLE_DEVICES names
  * fewer GPUs than its jobs may run on. */
 GPUQ_API const char *gpuq_client_warning(const gpuq_client *client);

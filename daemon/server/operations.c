@@ -64,6 +64,7 @@ static cJSON *greeting(const Connection *connection, GpuMask gpus)
         const Device *device = &server->devices->devices[i];
         cJSON *report = report_device(device, i);
 
+        cJSON_AddBoolToObject(report, "allowed", (gpus & gpu_bit(i)) != 0);
         json_add_uint(report, "max_job_bytes",
                       (gpus & gpu_bit(i)) && !device->obstacle ? max_job_bytes(account, device)
                                                                : 0);

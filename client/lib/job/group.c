@@ -118,7 +118,12 @@ gpuq_status gpuq_group_after(gpuq_group *group, gpuq_event *event)
 
 size_t group_device_count(const gpuq_group *group)
 {
-    return group->device ? 1 : gpuq_device_count(job_client(group->jobs[0]));
+    const gpuq_client *client = job_client(group->jobs[0]);
+    size_t count = 0;
+
+    for (size_t i = 0; i < gpuq_device_count(client); i++)
+        count += gpuq_device_is_allowed(client, i);
+    return group->device ? 1 : count;
 }
 
 gpuq_client *group_client(const gpuq_group *group)

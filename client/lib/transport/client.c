@@ -51,6 +51,11 @@ unsigned gpuq_device_sm(const gpuq_client *client, size_t index)
     return index < gpuq_device_count(client) ? client->devices[index].sm : 0;
 }
 
+bool gpuq_device_is_allowed(const gpuq_client *client, size_t index)
+{
+    return index < gpuq_device_count(client) && client->devices[index].is_allowed;
+}
+
 bool gpuq_is_simulated(const gpuq_client *client)
 {
     return client && client->simulated;

@@ -13,6 +13,7 @@
 typedef struct {
     char uuid[UUID_TEXT_BYTES];
     unsigned sm;
+    bool is_allowed;
     size_t max_job_bytes; /* 0 if this client may not use it; SIZE_MAX if the daemon does not say */
 } ClientDevice;
 

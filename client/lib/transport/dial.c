@@ -60,6 +60,7 @@ static void read_devices(gpuq_client *client, const cJSON *reply)
         ClientDevice *known = &client->devices[client->device_count++];
         snprintf(known->uuid, sizeof known->uuid, "%s", json_string(device, "uuid") ?: "");
         known->sm = json_uint(device, "sm", 0);
+        known->is_allowed = !cJSON_IsFalse(json_get(device, "allowed"));
         known->max_job_bytes = json_uint(device, "max_job_bytes", SIZE_MAX);
     }
 }

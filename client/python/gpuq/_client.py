@@ -54,7 +54,9 @@ def _find_daemon() -> str:
 def _list_devices(devices: Iterable[int | str] | int | str | None) -> str | None:
     if devices is None:
         return None
-    names = str(devices) if isinstance(devices, int | str) else ",".join(map(str, devices))
+    names = (
+        str(devices) if isinstance(devices, int | np.integer | str) else ",".join(map(str, devices))
+    )
     if not names:
         raise Invalid("devices names no GPU")
     return names
@@ -274,10 +276,15 @@ class Client(Session):
 class _ReconnectingClient(Client):
     """Connects again when it is next used after its daemon has gone."""
 
-    def __init__(self, dial: Callable[[], _native.Connection], patience_s: float) -> None:
+    def __init__(
+        self,
+        connection: _native.Connection,
+        dial: Callable[[], _native.Connection],
+        patience_s: float,
+    ) -> None:
         self._dial, self._patience_s = dial, patience_s
         self._redialling = threading.Lock()
-        super().__init__(dial())
+        super().__init__(connection)
 
     @property
     def _connection(self) -> _native.Connection:
@@ -331,10 +338,23 @@ def connect(
     if socket is not None and not path:
         raise Invalid("the socket's path is empty")
     gpuqd = os.fsencode(_find_daemon()) if autostart and not path else b""
-    arguments = path, gpuqd, private, max_in_flight, _list_devices(devices)
-    dial = functools.partial(interruptibly, _native.Connection, *arguments)
     patience_s = _DEFAULT_RECONNECT_S if reconnect is True else float(reconnect)
-    client = _ReconnectingClient(dial, patience_s) if reconnect else Client(dial())
-    if warning := client._connection.warning():
+
+    def dial(path: bytes, limit: str | None) -> _native.Connection:
+        return interruptibly(_native.Connection, path, gpuqd, private, max_in_flight, limit)
+
+    limit = _list_devices(devices)
+    connection = dial(path, limit)
+    client: Client
+    if reconnect:
+        # The environment, the working directory and the GPUs' indices may change meanwhile.
+        path = path or os.environb.get(b"GPUQ_SOCKET", b"")
+        if limit or os.environ.get("GPUQ_DEVICES"):
+            limit = ",".join(uuid for uuid, _, allowed in connection.describe()[0] if allowed)
+        redial = functools.partial(dial, path and os.path.abspath(path), limit)
+        client = _ReconnectingClient(connection, redial, patience_s)
+    else:
+        client = Client(connection)
+    if warning := connection.warning():
         warnings.warn(warning, RuntimeWarning, stacklevel=2)
     return client

@@ -42,14 +42,18 @@ def _no_resident() -> Invalid:
     return Invalid("a sweep with a journal takes arrays, as it cannot see into a resident")
 
 
-class Keys:
-    """What the keys of one sweep share. `client` is None under Dask."""
+def describe_gpus(client: Client) -> dict[str, object]:
+    return {
+        "simulated": client.simulated,
+        "sm": sorted({device.sm for device in client.devices if device.allowed}),
+    }
 
-    def __init__(self, client: Client | None) -> None:
-        self.gpus = client and {
-            "simulated": client.simulated,
-            "sm": sorted({device.sm for device in client.devices}),
-        }
+
+class Keys:
+    """What the keys of one sweep share. `gpus` is from `describe_gpus`, or None under Dask."""
+
+    def __init__(self, gpus: dict[str, object] | None) -> None:
+        self.gpus = gpus
         self._digests: dict[int, tuple[Array, str]] = {}
 
     def digest(self, array: Array) -> str:

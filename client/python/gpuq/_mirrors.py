@@ -14,7 +14,7 @@ import numpy as np
 
 from ._buffers import Array, Buffer, Resident
 from ._client import Client
-from ._errors import Busy, TooLarge
+from ._errors import Error
 from ._job import Job
 
 _LEAST_BYTES = 1 << 20  # a smaller array costs less to send than to keep
@@ -41,8 +41,8 @@ class Mirrors:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._lock = threading.Lock()
-        self._uploading = {device.uuid: threading.Lock() for device in client.devices}
-        self._jobs = Counter(dict.fromkeys(self._uploading, 0))
+        self._uploading: dict[str, threading.Lock] = {}
+        self._jobs: Counter[str] = Counter()
         self._kept: dict[Any, tuple[weakref.ref[Array], Resident | None]] = {}
 
     def clear(self) -> None:
@@ -54,7 +54,7 @@ class Mirrors:
             return None
         data = array.reshape(-1).view(np.uint8)
         sample = data[:: data.size // _SAMPLED_BYTES | 1].tobytes()
-        key = (device, data.ctypes.data, data.size, sample)
+        key = (self._client._connection, device, data.ctypes.data, data.size, sample)
         with self._uploading[device]:
             for old, (owner, _) in list(self._kept.items()):
                 if owner() is None:
@@ -62,20 +62,19 @@ class Mirrors:
             if (entry := self._kept.get(key)) is None:
                 try:
                     resident = self._client.upload(data, device=device)
-                except (Busy, TooLarge):
+                except Error:  # the job then brings its own data, or says what is wrong
                     resident = None
                 entry = self._kept[key] = (weakref.ref(_owner(array)), resident)
             return entry[1]
 
     def _devices_for(self, job: Job) -> list[str]:
-        """Empty if the job names a GPU that there is not."""
-        if residents := job._residents():
-            return [uuid for uuid in self._uploading if uuid == residents[0].device]
-        named = job.options.get("device")
+        """Empty if the job names a GPU that it cannot have."""
+        residents = job._residents()
+        named = residents[0].device if residents else job.options.get("device")
         return [
-            uuid
-            for index, uuid in enumerate(self._uploading)
-            if named is None or str(named) in (str(index), uuid)
+            device.uuid
+            for index, device in enumerate(self._client.devices)
+            if device.allowed and (named is None or str(named) in (str(index), device.uuid))
         ]
 
     @contextlib.contextmanager
@@ -90,6 +89,7 @@ class Mirrors:
         with self._lock:
             device = min(devices, key=self._jobs.__getitem__)
             self._jobs[device] += 1
+            self._uploading.setdefault(device, threading.Lock())
         try:
             markers = {buffer: copy.copy(buffer) for buffer in large}
             for own in markers.values():

@@ -20,6 +20,7 @@ class Device:
 
     uuid: str
     sm: int  # the compute capability, as 90 for 9.0
+    allowed: bool = True  # false if the client is limited to other GPUs
 
 
 class Loaded(NamedTuple):
@@ -56,14 +57,28 @@ class Session:
     """The part of a `Client` that lies below jobs. Any thread may use it."""
 
     def __init__(self, connection: _native.Connection) -> None:
-        devices, self.simulated = connection.describe()
-        self.devices = tuple(Device(*device) for device in devices)
+        devices, self._simulated = connection.describe()
+        self._devices = tuple(Device(*device) for device in devices)
         self._connection = connection
         self._modules: weakref.WeakKeyDictionary[Loadable, Loaded] = weakref.WeakKeyDictionary()
         self._loading: weakref.WeakKeyDictionary[Loadable, threading.Lock]
         self._loading = weakref.WeakKeyDictionary()
         self._pid = os.getpid()
         self._abandoned = Abandoned()  # calls on its residents
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """All the daemon's GPUs, by their indices."""
+        self._reconnect_if_lost()
+        return self._devices
+
+    @property
+    def simulated(self) -> bool:
+        self._reconnect_if_lost()
+        return self._simulated
+
+    def _reconnect_if_lost(self) -> None:
+        """Only a client that was asked to does."""
 
     @staticmethod
     def _run(task: _native.Task) -> Result:
@@ -83,8 +98,9 @@ class Session:
         if os.getpid() != self._pid:
             raise Invalid("a client does not survive fork(); connect again in the child")
         with self._loading.setdefault(module, threading.Lock()):
-            loaded = self._modules.get(module)
+            modules = self._modules  # another thread may reconnect while it loads
+            loaded = modules.get(module)
             if loaded is None or not names <= loaded.names:
                 names |= loaded.names if loaded else frozenset()
-                loaded = self._modules[module] = module._load(self, names)
+                loaded = modules[module] = module._load(self, names)
             return loaded

@@ -18,11 +18,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._client import Client, connect
-from ._errors import Invalid
+from ._errors import Disconnected, Error, Invalid
 from ._expectation import CompareFunction
 from ._job import Job, JobOptions
 from ._journal import Journal
-from ._keys import Key, Keys
+from ._keys import Key, Keys, describe_gpus
 from ._mirrors import Mirrors
 from ._modules import Source
 from ._plan import Parameters, Plan
@@ -41,8 +41,8 @@ def _is_settled(row: Row) -> bool:
     return row.status not in _UNSETTLED and (row.status != "compile_error" or bool(row.log))
 
 
-def _keys(plan: Plan, variants: Sequence[Parameters], client: Client | None) -> list[Key]:
-    shared = Keys(client)
+def _keys(plan: Plan, variants: Sequence[Parameters], gpus: dict[str, object] | None) -> list[Key]:
+    shared = Keys(gpus)
     keys = [Key(shared, plan.job(each)) for each in variants]
     if not all(key.text for key in keys):
         message = "the journal keeps no variant whose #include names its file through a macro"
@@ -77,11 +77,27 @@ class _Runner:
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.gpus = describe_gpus(client)
         self._mirrors = Mirrors(client)
         self._running: set[concurrent.futures.Future[Result]] = set()
         self._stopping = threading.Event()
 
     def __call__(self, job: Job) -> Result:
+        """A client may reconnect at any point, which must not be held against a variant."""
+        while True:
+            connection = self.client._connection
+            if describe_gpus(self.client) != self.gpus:
+                raise Disconnected("the daemon came back with other GPUs; begin the sweep again")
+            try:
+                result = self._run(job)
+            except Error as error:
+                if isinstance(error, Disconnected) or self.client._connection is connection:
+                    raise
+            else:
+                if self.client._connection is connection:
+                    return result
+
+    def _run(self, job: Job) -> Result:
         with self._mirrors.applied_to(job) as mirrored:
             self._running.add(future := self.client.submit(mirrored))
             try:
@@ -217,16 +233,15 @@ def sweep(
     with contextlib.ExitStack() as stack:
         if client is None:
             client = stack.enter_context(connect(private=True))
-        local = isinstance(client, Client)
-        keys = _keys(plan, variants, client if local else None) if kept else []
+        run = _Runner(client) if isinstance(client, Client) else None
+        keys = _keys(plan, variants, run.gpus if run else None) if kept else []
         rows = {
             i: dataclasses.replace(kept.rows[key.text], parameters=variants[i])
             for i, key in enumerate(keys)
             if kept and key.text and key.text in kept.rows and not rejudge
         }
         left = [i for i in range(len(variants)) if i not in rows]
-        if local:
-            run = _Runner(client)
+        if run:
             stack.callback(run.stop)
             judged = _judge_here(run, plan, [variants[i] for i in left], threads)
             time_in_turns = functools.partial(plan.time_in_turns, run)
@@ -260,6 +275,6 @@ def sweep(
         for index, row in _time_leaders(time_in_turns, rows, set(left)):
             rows[index] = row
             # A cluster's last times are of whichever worker was free, and so are not kept.
-            if local or not row.ok:
+            if run or not row.ok:
                 keep(index, row)
     return Table(rows[i] for i in range(len(variants)))

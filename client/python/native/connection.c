@@ -128,7 +128,8 @@ static PyObject *connection_describe(PyObject *object, PyObject *unused)
     (void)unused;
     for (size_t i = 0; devices && i < gpuq_device_count(client); i++) {
         PyObject *device =
-            Py_BuildValue("sI", gpuq_device_uuid(client, i), gpuq_device_sm(client, i));
+            Py_BuildValue("sIN", gpuq_device_uuid(client, i), gpuq_device_sm(client, i),
+                          PyBool_FromLong(gpuq_device_is_allowed(client, i)));
 
         if (!device || PyList_SetItem(devices, (Py_ssize_t)i, device) < 0)
             Py_CLEAR(devices);

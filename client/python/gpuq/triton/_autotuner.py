@@ -57,10 +57,12 @@ def _choose_gpu(client: Client, spans: list[Span], target: Any) -> str:
     if own and client.simulated:
         raise Invalid("the daemon's GPUs are simulated, so it cannot time kernels for a real one")
     alike = [
-        device.uuid for device in client.devices if device.sm == target.arch or client.simulated
+        device.uuid
+        for device in client.devices
+        if device.allowed and (device.sm == target.arch or client.simulated)
     ]
     if not alike:
-        raise Invalid(f"the daemon has no GPU of the kind that Triton compiles for, {target}")
+        raise Invalid(f"the client has no GPU of the kind that Triton compiles for, {target}")
     return next((uuid for uuid in alike if uuid in own), alike[0])
 
 
