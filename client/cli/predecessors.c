@@ -110,7 +110,7 @@ static void add_earlier_promises(Predecessors *predecessors, const cJSON *note, 
     }
 }
 
-cJSON *job_ask_about(Command *command, uint64_t id, GError **error)
+static cJSON *ask_about(Command *command, uint64_t id, GError **error)
 {
     g_autofree char *message = g_strdup_printf("{\"op\":\"outputs\",\"job\":%" PRIu64 "}", id);
 
@@ -120,7 +120,7 @@ cJSON *job_ask_about(Command *command, uint64_t id, GError **error)
 /* Unless `ids` is NULL, adds to it the jobs before this one that write files. */
 static bool fetch_one(Predecessors *predecessors, uint64_t id, GArray *ids, GError **error)
 {
-    g_autoptr(cJSON) answer = job_ask_about(predecessors->command, id, error);
+    g_autoptr(cJSON) answer = ask_about(predecessors->command, id, error);
 
     if (!answer)
         return false;
@@ -215,10 +215,9 @@ cJSON *predecessors_to_json(const Predecessors *predecessors)
     return files;
 }
 
-bool job_has_predecessors(Command *command, uint64_t id)
+bool job_has_predecessors(Command *command, uint64_t id, GError **error)
 {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(cJSON) answer = job_ask_about(command, id, &error);
+    g_autoptr(cJSON) answer = ask_about(command, id, error);
     g_autoptr(cJSON) note = cJSON_Parse(member_text(answer, "note"));
 
     return member(note, "gpuq_earlier") != NULL;

@@ -32,10 +32,9 @@ bool predecessors_fetch(Predecessors *predecessors, Command *command, GError **e
 /* For the note of the job that runs after them. It depends on nothing but their notes, so that a
  * repeated submit is the same job. */
 cJSON *predecessors_to_json(const Predecessors *predecessors);
-/* The daemon's answer to "outputs". */
-cJSON *job_ask_about(Command *command, uint64_t id, GError **error);
-/* Whether that stored job was submitted with --after. False if it cannot be asked about. */
-bool job_has_predecessors(Command *command, uint64_t id);
+/* Whether that stored job was submitted with --after. False, with `error` set, if it cannot be
+ * asked about. */
+bool job_has_predecessors(Command *command, uint64_t id, GError **error);
 /* `text` is in the notation of array_name.h. Sets `promise` to NULL if it is none of theirs. */
 bool predecessors_find(const Predecessors *predecessors, const char *text, const Promise **promise,
                        GError **error);

@@ -96,27 +96,41 @@ bool detached_wait(DetachedTable *table, Request *request, GError **error)
     return detached_open_for(table, request, false, await_end, error);
 }
 
-static bool find_by_key(DetachedTable *table, Request *request, GError **error)
+static Entry *find_by_key(DetachedTable *table, const Request *request, GError **error)
 {
     const char *key = "";
 
     if (!request_require(request, "key", error) || !request_string(request, "key", &key, error))
-        return false;
+        return NULL;
 
-    const Entry *entry = table_find_by_key(table, client_account(request->client)->uid, key);
+    Entry *entry = table_find_by_key(table, client_account(request->client)->uid, key);
     if (!entry)
-        return fail(error, STATUS_INVALID, "this user has no detached job with the key \"%.256s\"",
-                    key);
+        fail(error, STATUS_INVALID, "this user has no detached job with the key \"%.256s\"", key);
+    return entry;
+}
+
+static bool identify(DetachedTable *table, Request *request, GError **error)
+{
+    bool has_id = json_get(request->message, "job") != NULL;
+
+    if (has_id && json_get(request->message, "key"))
+        return fail(error, STATUS_INVALID, "give \"job\" or \"key\", not both");
+
+    const Entry *entry =
+        has_id ? find_entry(table, request, error) : find_by_key(table, request, error);
+    if (!entry)
+        return false;
 
     cJSON *reply = reply_new(STATUS_OK, NULL);
     json_add_uint(reply, "job", entry->job.id);
+    json_add_uint(reply, "submitted_ms", entry->job.submitted_ms);
     request_reply(request, reply);
     return true;
 }
 
 bool detached_find(DetachedTable *table, Request *request, GError **error)
 {
-    return detached_open_for(table, request, false, find_by_key, error);
+    return detached_open_for(table, request, false, identify, error);
 }
 
 void detached_abandon(DetachedTable *table, const Client *client)

@@ -70,7 +70,6 @@ static void read_description(void *data, Store *store, GError **error)
     cJSON_AddItemToObject(reading->reply, "outputs", outputs ?: cJSON_CreateArray());
     cJSON_AddStringToObject(reading->reply, "note", note ?: "");
     json_add_uint(reading->reply, "uid", reading->job.uid);
-    json_add_uint(reading->reply, "submitted_ms", reading->job.submitted_ms);
 }
 
 static void on_read(void *data, const GError *error)

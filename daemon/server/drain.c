@@ -147,7 +147,11 @@ bool drain_begin(Request *request, GError **error)
     if (!require_admin(request, error) || !request_bool(request, "wait", &wait, error) ||
         !read_target(request, &target, error))
         return false;
-    log_action(request, "draining", target);
+
+    bool is_draining =
+        target == WHOLE_DAEMON ? admission->draining : admission->draining_gpus & gpu_bit(target);
+    if (!(wait && is_draining))
+        log_action(request, "draining", target);
     if (target == WHOLE_DAEMON) {
         admission->draining = true;
     } else {
@@ -155,8 +159,13 @@ bool drain_begin(Request *request, GError **error)
         tell_scheduler(admission);
         relocation_tend(admission);
     }
-    if (!wait)
-        return request_succeed(request);
+    if (!wait) {
+        cJSON *reply = reply_new(STATUS_OK, NULL);
+
+        cJSON_AddBoolToObject(reply, "paused", admission->paused);
+        request_reply(request, reply);
+        return true;
+    }
     list_append(&server->drain_waiters, &request->link, request);
     if (target == WHOLE_DAEMON && server_is_drained(server))
         drain_announce(server);

@@ -120,7 +120,7 @@ static void serve_waiters(RealUse *use)
         g_autoptr(GError) error = NULL;
 
         if (waiter->request->client->closing)
-            fail(&error, STATUS_CANCELLED, "its connection closed");
+            fail(&error, STATUS_DISCONNECTED, "the connection is closing");
         if (error || !waiter->handler(waiter->request, &error))
             request_finish(waiter->request, error);
         g_free(waiter);

@@ -4,9 +4,12 @@ import contextlib
 import json
 import os
 import re
+import select
 import shutil
 import signal
+import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -478,13 +481,76 @@ def test_gpuq_wait_keeps_its_time_limit_while_it_cannot_connect(start, tmp_path)
     (settings := tmp_path / "gpuqd.conf").touch()
     machine, _ = start("--config", str(settings))
     reload(machine, settings, "[quotas]\nconnections = 1\n")
-    assert "time limit passed" in machine.gpuq("wait", 1, "--timeout=100ms", code=1)
+    assert "pending: its time limit" in machine.gpuq("wait", 1, "--timeout=100ms", code=1)
 
 
 def test_a_drain_says_that_the_daemon_is_paused(start):
     machine, _ = start()
     machine.gpuq("pause")
     assert "is paused" in machine.gpuq("drain", "--wait")
+    assert machine.log.read_text().count("draining") == 1
+
+
+@contextlib.contextmanager
+def cutting_at(machine, op, meanwhile):
+    """A socket that leads to the daemon, and hangs up once, on the first message with that `op`."""
+    path, cuts = f"{machine.folder.name}/relay", [op.encode()]
+
+    def relay(client):
+        with client, socket.socket(socket.AF_UNIX) as daemon:
+            daemon.connect(machine.socket)
+            while True:
+                source = select.select([client, daemon], [], [])[0][0]
+                data, fds, *_ = socket.recv_fds(source, 1 << 16, 8)
+                if source is client and cuts and b'"%s"' % cuts[0] in data:
+                    cuts.clear()
+                    meanwhile()
+                    return
+                if not data:
+                    return
+                socket.send_fds(daemon if source is client else client, [data], fds)
+                for fd in fds:
+                    os.close(fd)
+
+    def serve(listener):
+        with contextlib.suppress(OSError):
+            while True:
+                relay(listener.accept()[0])
+
+    with socket.create_server(path, family=socket.AF_UNIX) as listener:
+        threading.Thread(target=serve, args=[listener], daemon=True).start()
+        yield path
+        listener.shutdown(socket.SHUT_RDWR)
+    assert not cuts
+
+
+def test_gpuq_wait_looks_at_a_chain_again_if_the_daemon_goes_at_once(start):
+    machine, _ = start()
+    first = machine.submit()
+    second = int(machine.gpuq("submit", *FILL[:-1], "i32:2", "--after", first))
+    with cutting_at(machine, "outputs", machine.restart) as path:
+        words = ["gpuq", "--socket", path, "wait", str(second), str(first), "--reconnect"]
+        subprocess.run(words, check=True, timeout=PATIENCE_S)
+    assert list(np.load(machine.directory / "y.npy")) == [2] * 4
+
+
+def test_a_handle_is_whole_if_the_daemon_goes_as_it_gives_the_id(start):
+    machine, _ = start()
+    with (
+        cutting_at(machine, "find", machine.restart) as path,
+        gpuq.connect(path, reconnect=True) as gpu,
+    ):
+        assert gpu.detach(small()).result(PATIENCE_S).ok
+
+
+def test_a_submit_with_a_key_can_be_repeated_once_its_predecessor_is_forgotten(start):
+    machine, gpu = start(reconnect=True)
+    first = gpu.detach(small())
+    second = gpu.detach(small(), key="once", after=first)
+    assert second.result(PATIENCE_S).ok
+    first.forget()
+    machine.restart()
+    assert gpu.detach(small(), key="once", after=first).id == second.id
 
 
 def test_gpuq_wait_goes_on_after_a_restart(start):

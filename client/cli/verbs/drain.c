@@ -2,15 +2,18 @@
 #include "client/cli/text.h"
 #include "client/cli/verbs.h"
 
-static bool mention_pause(Command *command, GError **error)
+/* Begins to drain, and says so if the wait may never end. */
+static bool begin_waiting(Command *command, const char *device, GError **error)
 {
-    g_autoptr(cJSON) status = command_request(command, "{\"op\":\"status\"}", error);
+    g_autoptr(cJSON) message = command_message_new("drain", device);
+    g_autofree char *text = cJSON_PrintUnformatted(message);
+    g_autoptr(cJSON) reply = command_request(command, text, error);
 
-    if (cJSON_IsTrue(member(status, "paused")))
+    if (cJSON_IsTrue(member(reply, "paused")))
         print_line(stderr,
                    "gpuq: the daemon is paused, so no job starts and no resident moves; if this "
                    "waits, run `gpuq resume` and drain again");
-    return status != NULL;
+    return reply != NULL;
 }
 
 static bool run(Command *command, GError **error)
@@ -24,7 +27,7 @@ static bool run(Command *command, GError **error)
     };
 
     command_add_flags(command, flags);
-    if (!command_parse(command, 0, 0, error) || (wait && !mention_pause(command, error)))
+    if (!command_parse(command, 0, 0, error) || (wait && !begin_waiting(command, device, error)))
         return false;
 
     cJSON *message = command_message_new("drain", device);

@@ -43,8 +43,9 @@ static bool deliver(Command *command, uint64_t id, const gpuq_result *result, bo
 
 typedef struct {
     bool forget, reconnect, has_reconnected;
-    int64_t until_ms;    /* on the monotonic clock; 0 is never */
-    GHashTable *answers; /* with `reconnect`: by id, what the first daemon said of each job */
+    bool is_chain;          /* some job runs after another */
+    int64_t until_ms;       /* on the monotonic clock; 0 is never */
+    GHashTable *identities; /* by id, what "find" answered at first, or NULL */
 } Waiting;
 
 static int64_t now_ms(void)
@@ -62,35 +63,29 @@ static int64_t left_ms(const Waiting *waiting)
 static bool connect_in_time(Command *command, const Waiting *waiting, GError **error)
 {
     command->queue_limit_ms = waiting->until_ms ? MAX(left_ms(waiting), 1) : 0;
-    return command_connect(command, error);
+    if (command_connect(command, error))
+        return true;
+    if (g_error_matches(*error, STATUS_ERROR, GPUQ_EXPIRED))
+        (*error)->code = GPUQ_PENDING;
+    return false;
 }
 
-static GHashTable *ask_about_each(Command *command, const GArray *ids)
+static cJSON *identify(Command *command, uint64_t id, GError **error)
 {
-    GHashTable *answers =
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, (GDestroyNotify)cJSON_Delete);
+    g_autofree char *message = g_strdup_printf("{\"op\":\"find\",\"job\":%" PRIu64 "}", id);
 
-    for (unsigned i = 0; i < ids->len; i++) {
-        uint64_t id = g_array_index(ids, uint64_t, i);
-        g_autoptr(GError) error = NULL;
-        cJSON *answer = job_ask_about(command, id, &error);
-
-        /* If the daemon has gone already, the id means what it means to the next. */
-        if (!g_error_matches(error, STATUS_ERROR, GPUQ_DISCONNECTED))
-            g_hash_table_insert(answers, g_memdup2(&id, sizeof id), answer);
-    }
-    return answers;
+    return command_request(command, message, error);
 }
 
 /* After a restart the daemon may have a new store, in which the id is another job's. */
 static bool check_same_job(Command *command, uint64_t id, const Waiting *waiting, GError **error)
 {
-    if (!waiting->has_reconnected || !g_hash_table_contains(waiting->answers, &id))
+    if (!waiting->has_reconnected)
         return true;
 
-    g_autoptr(cJSON) answer = job_ask_about(command, id, error);
-    const cJSON *first = g_hash_table_lookup(waiting->answers, &id);
-    if (answer && member_number(answer, "submitted_ms") != member_number(first, "submitted_ms"))
+    g_autoptr(cJSON) identity = identify(command, id, error);
+    const cJSON *first = g_hash_table_lookup(waiting->identities, &id);
+    if (identity && member_number(identity, "submitted_ms") != member_number(first, "submitted_ms"))
         g_set_error_literal(error, STATUS_ERROR, GPUQ_INVALID,
                             "the daemon has another store, in which that id is another job's");
     return !*error;
@@ -212,24 +207,55 @@ static void wait_and_forget_chain(Command *command, const GArray *ids, Waiting *
     }
 }
 
-static void add_by_key(Command *command, const char *key, GArray *ids)
+/* Fails, with that error, only if the daemon has gone. */
+static bool pass_unless_lost(GError **failure, GError **error)
+{
+    if (!g_error_matches(*failure, STATUS_ERROR, GPUQ_DISCONNECTED))
+        return true;
+    g_propagate_error(error, g_steal_pointer(failure));
+    return false;
+}
+
+static bool add_by_key(Command *command, const char *key, GArray *ids, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     uint64_t id;
 
     if (check_status(gpuq_detached_find(command->client, key, &id), &failure))
         g_array_append_val(ids, id);
-    else
+    else if (pass_unless_lost(&failure, error))
         command_report(command, failure);
+    return !*error;
 }
 
-static bool has_chain(Command *command, const GArray *ids)
+/* What else is wrong with a job is reported in its turn. */
+static bool look_up(Command *command, uint64_t id, Waiting *waiting, bool is_one_of_several,
+                    GError **error)
 {
-    for (unsigned i = 0; ids->len > 1 && i < ids->len; i++) {
-        if (job_has_predecessors(command, g_array_index(ids, uint64_t, i)))
-            return true;
+    g_autoptr(GError) failure = NULL;
+
+    if (waiting->reconnect)
+        g_hash_table_insert(waiting->identities, g_memdup2(&id, sizeof id),
+                            identify(command, id, &failure));
+    if (!failure && is_one_of_several && !waiting->is_chain)
+        waiting->is_chain = job_has_predecessors(command, id, &failure);
+    return pass_unless_lost(&failure, error);
+}
+
+/* Adds to `ids` those of the keys. All that it learns is of one daemon. */
+static bool look_up_all(Command *command, const GPtrArray *keys, GArray *ids, Waiting *waiting,
+                        GError **error)
+{
+    waiting->is_chain = waiting->has_reconnected = false;
+    for (unsigned i = 0; i < keys->len; i++) {
+        if (!add_by_key(command, keys->pdata[i], ids, error))
+            return false;
     }
-    return false;
+    for (unsigned i = 0; i < ids->len; i++) {
+        if (!look_up(command, g_array_index(ids, uint64_t, i), waiting, ids->len > 1, error))
+            return false;
+    }
+    return true;
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -266,17 +292,21 @@ static bool run(Command *command, GError **error)
 
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
     g_array_append_vals(ids, given, command->operands->len);
-    for (unsigned i = 0; i < keys->len; i++)
-        add_by_key(command, keys->pdata[i], ids);
 
-    g_autoptr(GHashTable) answers = waiting.reconnect ? ask_about_each(command, ids) : NULL;
-    waiting.answers = answers;
+    g_autoptr(GHashTable) identities =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, (GDestroyNotify)cJSON_Delete);
+    waiting.identities = identities;
+    while (!look_up_all(command, keys, ids, &waiting, error)) {
+        if (!waiting.reconnect || !connect_again(command, &waiting))
+            return false;
+        g_clear_error(error);
+        g_array_set_size(ids, command->operands->len);
+    }
 
     /* A job's id is above those of the jobs that it runs after, whose files it may replace. */
-    bool is_chain = has_chain(command, ids);
-    if (is_chain)
+    if (waiting.is_chain)
         g_array_sort(ids, compare_ids);
-    if (is_chain && waiting.forget)
+    if (waiting.is_chain && waiting.forget)
         wait_and_forget_chain(command, ids, &waiting);
     else
         wait_for_each(command, ids, &waiting);

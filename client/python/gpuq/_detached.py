@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ._buffers import Array
-from ._errors import CODES, Denied, Interrupted, Invalid
+from ._errors import CODES, Denied, Error, Invalid
 from ._job import Job
 from ._native import Connection
 from ._result import Result
@@ -67,18 +67,33 @@ class DetachedJob:
         self._client = client
         self.id = id
         self._known_to = connection or client._connection
-        self._submitted_ms = None
-        # If it is gone or cannot be read, its first use says so.
-        with contextlib.suppress(Denied, Interrupted, Invalid):
-            self._submitted_ms = _ask(self._known_to, "outputs", job=id).get("submitted_ms")
+        # The first and last time at which it can have been submitted.
+        self._submitted_ms = 0, time.time_ns() // 1_000_000
+        # The id must reach the caller even if the daemon has gone since it gave it.
+        with contextlib.suppress(Error):
+            exact_ms = _ask(self._known_to, "find", job=id)["submitted_ms"]
+            self._submitted_ms = exact_ms, exact_ms
 
     def _check(self, connection: Connection) -> Connection:
         """Another connection's daemon may have a new store, in which the id is another job's."""
         if connection is not self._known_to:
-            if _ask(connection, "outputs", job=self.id).get("submitted_ms") != self._submitted_ms:
-                raise Invalid(f"the daemon has another store, where {self.id} is another job's id")
+            self._compare(_ask(connection, "find", job=self.id))
             self._known_to = connection
         return connection
+
+    def _check_if_stored(self, connection: Connection) -> None:
+        if connection is self._known_to:
+            return
+        try:
+            found = _ask(connection, "find", job=self.id)
+        except (Denied, Invalid):
+            return
+        self._compare(found)
+
+    def _compare(self, found: dict[str, Any]) -> None:
+        first_ms, last_ms = self._submitted_ms
+        if not first_ms <= found["submitted_ms"] <= last_ms:
+            raise Invalid(f"the daemon has another store, where {self.id} is another job's id")
 
     def _ask(self, op: str, **fields: object) -> dict[str, Any]:
         return _ask(self._check(self._client._connection), op, job=self.id, **fields)
@@ -164,8 +179,9 @@ def detach(client: Session, job: Job, key: str | None, after: Predecessors) -> D
     task = job._build(client, may_spread=False)
     connection = client._connection
     for each in [after] if isinstance(after, DetachedJob | int) else after:
+        # A submit with a key may be repeated after its predecessor has been forgotten.
         if isinstance(each, DetachedJob):
-            each._check(connection)
+            each._check_if_stored(connection)
         task.after_detached(each.id if isinstance(each, DetachedJob) else operator.index(each))
     if not all(isinstance(array, np.ndarray) for array in task.outputs()):
         raise Invalid("the outputs of a detached job are NumPy arrays")
