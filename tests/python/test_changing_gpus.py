@@ -112,5 +112,6 @@ def test_a_client_reconnects_to_the_socket_and_the_gpus_that_it_began_with(start
 
 def test_a_built_in_is_cut_for_the_gpus_that_it_may_use(start):
     with gpuq.connect(start("75,75").socket, devices=1) as gpu:
-        assert gpu.reduce("sum", np.ones(1 << 23, "i1")) == 1 << 23
+        batch = np.ones((256, 8, 8), "f4")
+        assert np.array_equal(gpu.matmul(batch, batch), 8 * batch)
         assert gpu.request("usage")["users"][0]["jobs"] == 1
