@@ -7,6 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+/* Raise it when attempt.c makes something else of the same replies, which no hash here would show.
+ */
+#define PRODUCT_REVISION 1
+
 static const char *const VARIABLES[] = {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN",
                                         "CPATH", "CPLUS_INCLUDE_PATH"};
 
@@ -15,6 +19,7 @@ void key_add_compiler(Fields *key, const char *path)
     uint64_t helper = cache_hash(compile_helper, compile_helper_size);
 
     fields_add_text(key, TAG_OTHER, GPUQ_VERSION);
+    fields_add_number(key, TAG_OTHER, PRODUCT_REVISION);
     fields_add(key, TAG_OTHER, &helper, sizeof helper);
     fields_add_text(key, TAG_COMPILER, path);
     fields_add_text(key, TAG_STAMP, path_stamp(path).text);
