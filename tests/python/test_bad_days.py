@@ -62,8 +62,13 @@ def test_with_no_descriptor_left_a_new_connection_is_told_so():
             with pytest.raises(gpuq.Busy, match="descriptors"):
                 gpuq.connect(daemon.socket)
             resource.prlimit(pid, limit, usual)
-        with gpuq.connect(daemon.socket) as other:
-            assert other.run(small()).ok
+
+        def is_served():
+            with contextlib.suppress(gpuq.Busy), gpuq.connect(daemon.socket) as other:
+                return other.run(small()).ok
+
+        # It may still be turning away those that were waiting.
+        wait_until(is_served)
 
 
 @pytest.mark.skipif(ON_GPU, reason="only a simulated GPU can be made to fail")

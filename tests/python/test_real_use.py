@@ -119,8 +119,17 @@ def test_a_limited_clients_stored_jobs_go_to_the_free_neighbour(start):
     with gpuq.connect(daemon.socket, devices=[0, 1]) as limited:
         stored = [limited.detach(job) for _ in range(4)]
         assert {each.result(PATIENCE_S).device for each in stored} == {gpu.devices[1].uuid}
-    gpu.detach(FILL.job(gpuq.Scratch(80 * MIB, "u1"), np.int32(3), grid=1, block=4, device=0))
-    assert "on GPU 0" in cli(daemon, "list") and held
+    assert held[0].device == gpu.devices[0].uuid
+
+
+def test_a_stored_job_that_waits_for_memory_says_on_which_gpu(start):
+    daemon, gpu = start("--set=daemon.spares=0", NO_SPILLING)
+    held = gpu.resident(300 * MIB, "u1", device=1)
+    job = FILL.job(gpuq.Scratch(300 * MIB, "u1"), np.int32(3), grid=1, block=4, device=1)
+    stored = gpu.detach(job)
+    assert "on GPU 1" in cli(daemon, "list")
+    del held
+    assert stored.result(PATIENCE_S).ok
 
 
 def test_what_executors_have_cached_is_not_put_down_to_others(start):
