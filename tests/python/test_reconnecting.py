@@ -62,10 +62,13 @@ def test_a_client_stops_waiting_for_a_daemon_that_stays_away(start):
 
 def test_gpuq_wait_goes_on_after_a_restart(start):
     machine, gpu = start()
+    first = gpu.open_detached(machine.submit())
+    assert first.result(PATIENCE_S).ok
     machine.gpuq("pause")
-    words = machine.words("wait", machine.submit(), "--reconnect")
-    with subprocess.Popen(words) as waiter:
-        wait_until(lambda: gpu.request("status")["connections"] == 2)
+    words = machine.words("wait", first.id, machine.submit(), "--reconnect")
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as waiter:
+        # Once it has reported on the first job, it is connected.
+        assert b"job %d" % first.id in waiter.stdout.readline()
         machine.restart()
         assert waiter.wait(PATIENCE_S) == 0
 
