@@ -1,8 +1,10 @@
+import contextlib
 import os
 import signal
 
 import gpuq
 import pytest
+from machine import Machine
 from support import Daemon
 
 
@@ -26,3 +28,17 @@ def gpu(daemon):
     with gpuq.connect(daemon.socket) as client:
         yield client
         client.close(cancel=True)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Gives a function that starts a machine, and returns it with a client."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags, **options):
+            machine = stack.enter_context(Machine(tmp_path, *flags))
+            gpu = gpuq.connect(machine.socket, **options)
+            stack.callback(gpu.close, cancel=True)
+            return machine, gpu
+
+        yield start

@@ -1,18 +1,14 @@
 """A daemon with two GPUs and a log, steered through the command line."""
 
-import contextlib
 import json
 import os
 import signal
 import subprocess
 
-import gpuq
-import numpy as np
 from support import (
     HERE,
     PATIENCE_S,
     Daemon,
-    fill,
     wait_until,
 )
 
@@ -58,24 +54,6 @@ class Machine(Daemon):
 
     def submit(self, *flags, **environment):
         return int(self.gpuq("submit", *FILL, *flags, **environment))
-
-
-@contextlib.contextmanager
-def machines(tmp_path):
-    """Gives a function that starts a machine, and returns it with a client."""
-    with contextlib.ExitStack() as stack:
-
-        def start(*flags, **options):
-            machine = stack.enter_context(Machine(tmp_path, *flags))
-            gpu = gpuq.connect(machine.socket, **options)
-            stack.callback(gpu.close, cancel=True)
-            return machine, gpu
-
-        yield start
-
-
-def small(**options):
-    return fill(np.zeros(4, "i4"), 1, **options)
 
 
 def reload(machine, settings, text):

@@ -76,6 +76,10 @@ def fill(array, value, **options):
     return FILL.job(gpuq.Out(array), np.int32(value), grid=1, block=array.size, **options)
 
 
+def small(**options):
+    return fill(np.zeros(4, "i4"), 1, **options)
+
+
 def start_script(text, socket):
     """A Python process that has this module's names."""
     program = f"import sys; sys.path.insert(0, {str(HERE)!r})\nfrom support import *\n"

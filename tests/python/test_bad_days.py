@@ -18,15 +18,11 @@ from support import (
     ON_GPU,
     PATIENCE_S,
     Daemon,
-    fill,
     nap,
+    small,
     wait_until,
     wait_until_running,
 )
-
-
-def small(**options):
-    return fill(np.zeros(4, "i4"), 1, **options)
 
 
 def fill_first(array, value):

@@ -7,7 +7,7 @@ import subprocess
 import gpuq
 import numpy as np
 import pytest
-from machine import FILL, machines, reload, small
+from machine import FILL, reload
 from support import FILL as FILL_KERNEL
 from support import (
     HERE,
@@ -15,17 +15,12 @@ from support import (
     PATIENCE_S,
     jobs,
     nap,
+    small,
     wait_until,
     wait_until_running,
 )
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="they need two GPUs")
-
-
-@pytest.fixture
-def start(tmp_path):
-    with machines(tmp_path) as start:
-        yield start
 
 
 def test_max_timeout_refuses_a_longer_request_and_shortens_the_default(start):

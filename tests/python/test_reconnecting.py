@@ -13,24 +13,19 @@ from pathlib import Path
 import gpuq
 import numpy as np
 import pytest
-from machine import FILL, machines, reload, small
+from machine import FILL, reload
 from support import (
     ON_GPU,
     PATIENCE_S,
     Daemon,
     fill,
     nap,
+    small,
     wait_until,
     wait_until_running,
 )
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="they need two GPUs")
-
-
-@pytest.fixture
-def start(tmp_path):
-    with machines(tmp_path) as start:
-        yield start
 
 
 def test_a_client_that_asks_to_goes_on_after_a_restart(start):
